@@ -1,0 +1,66 @@
+"""cellhost: save a class, and a model can call it as a tool, confined by the kernel.
+
+Names are imported on first use, so that a worker which wants `BaseCell` loads nothing of the host.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cellhost.agent import AgentLoop as AgentLoop
+    from cellhost.cell import BaseCell as BaseCell
+    from cellhost.cell import CommandNotFoundError as CommandNotFoundError
+    from cellhost.cell import needs_approval as needs_approval
+    from cellhost.context import Approval as Approval
+    from cellhost.context import Call as Call
+    from cellhost.context import Cancellation as Cancellation
+    from cellhost.errors import CallError as CallError
+    from cellhost.errors import CellhostError as CellhostError
+    from cellhost.errors import SettingsError as SettingsError
+    from cellhost.errors import is_failure as is_failure
+    from cellhost.hookspecs import hookimpl as hookimpl
+    from cellhost.host import Host as Host
+    from cellhost.records import CellInfo as CellInfo
+    from cellhost.records import LoadError as LoadError
+    from cellhost.records import ModelExchange as ModelExchange
+    from cellhost.records import Policy as Policy
+    from cellhost.records import RegistryChange as RegistryChange
+    from cellhost.records import Source as Source
+    from cellhost.sandbox.base import Sandbox as Sandbox
+    from cellhost.sandbox.base import Worker as Worker
+    from cellhost.sandbox.command import CommandSandbox as CommandSandbox
+    from cellhost.settings.model import Settings as Settings
+    from cellhost.worker.protocol import CellSpec as CellSpec
+    from cellhost.worker.protocol import CommandSpec as CommandSpec
+    from cellhost.worker.protocol import Description as Description
+    from cellhost.worker.protocol import ParameterSpec as ParameterSpec
+    from cellhost.worker.protocol import Progress as Progress
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "agent": ["AgentLoop"],
+    "cell": ["BaseCell", "CommandNotFoundError", "needs_approval"],
+    "context": ["Approval", "Call", "Cancellation"],
+    "errors": ["CallError", "CellhostError", "SettingsError", "is_failure"],
+    "hookspecs": ["hookimpl"],
+    "host": ["Host"],
+    "records": ["CellInfo", "LoadError", "ModelExchange", "Policy", "RegistryChange", "Source"],
+    "sandbox.base": ["Sandbox", "Worker"],
+    "sandbox.command": ["CommandSandbox"],
+    "settings.model": ["Settings"],
+    "worker.protocol": ["CellSpec", "CommandSpec", "Description", "ParameterSpec", "Progress"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'cellhost' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"cellhost.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from cellhost.cli import main
+
+main()

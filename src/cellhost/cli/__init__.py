@@ -1,0 +1,42 @@
+"""The `cellhost` command. A subcommand's module is imported only when it runs."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cellhost import __version__
+from cellhost.errors import CellhostError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        files = os.listdir(Path(__file__).with_name("commands"))
+        return sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0] != "_")
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        from cellhost.errors import did_you_mean
+
+        if cmd_name not in (names := self.list_commands(ctx)):
+            ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, names)}")
+        command: click.Command = import_module(f"cellhost.cli.commands.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CellhostError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group("cellhost", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--home",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder with settings.yaml and components/. [default: the current one]",
+)
+@click.version_option(__version__, prog_name="cellhost")
+def main(home: Path | None) -> None:
+    """Give a model tools: save a Python class, and it runs confined by the kernel."""

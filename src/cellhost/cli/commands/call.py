@@ -1,0 +1,67 @@
+import sys
+from typing import Any
+
+import click
+import msgspec
+
+from cellhost.calls.mending import types_of
+from cellhost.cli.hosting import open_host
+from cellhost.cli.output import print_json
+from cellhost.cli.terminal import printable
+from cellhost.errors import is_failure
+from cellhost.records import CellInfo
+from cellhost.schema.portable import json_type
+from cellhost.schema.tool import parameters_of
+from cellhost.worker.protocol import Progress
+
+
+@click.command("call")
+@click.argument("target", metavar="TOOL[.COMMAND]")
+@click.argument("pairs", nargs=-1, metavar="[NAME=VALUE]...")
+def command(target: str, pairs: tuple[str, ...]) -> None:
+    """Call a tool and print its result as JSON. Exits with 1 if the call fails.
+
+    Each value is read by its parameter's type; write lists and objects as JSON. A single argument that is
+    a JSON object, or - to read one from standard input, gives all the values at once.
+    """
+    tool, _, name = target.partition(".")
+    host = open_host()
+    arguments = _arguments(pairs, host.cells().get(tool), name)
+    result = host.call(tool, ({"command": name} if name else {}) | arguments, on_progress=_show_progress)
+    print_json(result)
+    if is_failure(result):
+        raise click.exceptions.Exit(1)
+
+
+def _arguments(pairs: tuple[str, ...], cell: CellInfo | None, command: str) -> dict[str, Any]:
+    if len(pairs) == 1 and (pairs[0] == "-" or pairs[0].lstrip().startswith("{")):
+        text = sys.stdin.buffer.read().decode("utf-8-sig") if pairs[0] == "-" else pairs[0]
+        try:
+            return msgspec.json.decode(text, type=dict[str, Any])
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise click.UsageError(f"The arguments aren't a JSON object: {error}") from None
+    arguments: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals or name in arguments:
+            raise click.UsageError(f"{name} is given twice." if equals else f"Write {pair!r} as NAME=VALUE.")
+        arguments[name] = _value(text, name, cell, command)
+    return arguments
+
+
+def _value(text: str, name: str, cell: CellInfo | None, command: str) -> Any:
+    """The host mends text into a parameter's one type. Only where text is one choice of several is it read here."""
+    commands = [item for item in cell.spec.commands if command in ("", item.name)] if cell else []
+    uses = [types_of(schema) for item in commands if (schema := parameters_of(item.schema or {}).get(name))]
+    if not uses or not all(kinds - {"string", "null"} and "string" in kinds for kinds in uses):
+        return text
+    try:
+        value = msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return text
+    return value if all(json_type(value) in kinds for kinds in uses) else text
+
+
+def _show_progress(progress: Progress) -> None:
+    count = "" if progress.done is None else f"{progress.done:g}" + (f"/{progress.total:g}" if progress.total else "")
+    click.echo(printable(f"{count} {progress.message}".strip()), err=True)

@@ -1,0 +1,40 @@
+"""JSON for scripts, and tables for people."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from cellhost.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], style: str = "bold") -> "Table":
+    """Cells are shown as they are, never read as markup. `style` is the first column's."""
+    from rich.box import SIMPLE_HEAD
+    from rich.table import Table
+    from rich.text import Text
+
+    result = Table(box=SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, heading in enumerate(headings):
+        result.add_column(heading, overflow="fold", style="" if index else style)
+    for row in rows:
+        result.add_row(*(Text(printable(text)) for text in row))
+    return result
+
+
+def show(*things: object) -> None:
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    for thing in things:
+        console.print(printable(thing), soft_wrap=True) if isinstance(thing, str) else console.print(thing)

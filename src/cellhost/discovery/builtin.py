@@ -1,0 +1,48 @@
+"""The default plugin that finds the built-in cells and the reserved tools."""
+
+from pathlib import Path
+
+from cellhost.cache import Cache
+from cellhost.discovery.folder import FolderScanner
+from cellhost.environment import PACKAGE_DIR
+from cellhost.hookspecs import hookimpl
+from cellhost.records import Source
+from cellhost.worker.protocol import Limits
+
+_SAME_NAME = (
+    "feishu_files",
+    "qq_files",
+    "scheduler",
+    "skill_installer",
+    "skill_manager",
+    "sub_agent",
+    "telegram_files",
+    "web_fetch",
+    "web_search",
+    "weixin_files",
+)
+BUILTIN_CELLS = {"component_builder": "component"} | {name: name for name in _SAME_NAME}
+"""Each built-in cell's tool name, by the name of its file."""
+RESERVED_TOOLS = ("file", "memory", "shell")
+
+
+def builtin_dir() -> Path:
+    """The wheel has the built-in cells inside the package. A checkout has them at its top."""
+    in_wheel = Path(PACKAGE_DIR, "components")
+    return in_wheel if in_wheel.is_dir() else Path(PACKAGE_DIR).parents[1] / "components"
+
+
+class BuiltinDiscovery:
+    def __init__(self, cache: Cache) -> None:
+        self._root = builtin_dir()
+        self._scanner = FolderScanner("builtin", cache)
+        self._reserved = [
+            Source(name=name, origin=f"built-in {name}", kind="builtin", module=f"cellhost.tools.{name}")
+            for name in RESERVED_TOOLS
+            if Path(PACKAGE_DIR, "tools", f"{name}.py").exists()
+        ]
+
+    @hookimpl
+    def cellhost_discover(self, changed: frozenset[Path] | None) -> list[Source]:
+        found = self._scanner.scan(self._root, changed, Limits().source_mb)
+        return [source for source in found if source.name in BUILTIN_CELLS] + self._reserved

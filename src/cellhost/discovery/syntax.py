@@ -1,0 +1,76 @@
+"""What a file's syntax tree says about it. None of its code runs."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+
+import msgspec
+
+from cellhost.cell import BaseCell
+from cellhost.worker.importer import PACKAGE, is_helper_name
+
+_BASE_NAMES = {"BaseCell", "ICell"}
+
+
+class Outline(msgspec.Struct, frozen=True, array_like=True):
+    siblings: tuple[str, ...] = ()
+    """The files and folders beside the cell that it imports."""
+    has_cell: bool = False
+    """It has a class that inherits straight from BaseCell or has a command."""
+    has_subclass: bool = False
+    """It has a class with some base, which may be a helper's cell."""
+    error: str | None = None
+
+
+def outline(path: str, content: bytes) -> Outline:
+    """Outline the file at `path`, which is relative to the components folder."""
+    if b"\0" in content:
+        return Outline(error="line 1: it has null bytes, as UTF-16 does. Save the file as UTF-8.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(content)
+    except SyntaxError as error:
+        hint = " Save the file as UTF-8." if "decode" in error.msg else ""
+        return Outline(error=f"line {error.lineno or 1}: {type(error).__name__}: {error.msg}.{hint}")
+    except (RecursionError, MemoryError, ValueError) as error:
+        return Outline(error=f"line 1: Python can't parse it: {error or 'it is too deeply nested'}.")
+    statements = list(_statements(tree))
+    imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+    classes = [node for node in statements if isinstance(node, ast.ClassDef)]
+    aliases = {alias.asname for node in imports for alias in node.names if alias.name in _BASE_NAMES}
+    return Outline(
+        siblings=tuple(sorted({name for node in imports for name in _siblings(node, path.count("/"))})),
+        has_cell=any(_is_cell(node, _BASE_NAMES | aliases) for node in classes),
+        has_subclass=any(node.bases for node in classes),
+    )
+
+
+def _statements(tree: ast.AST) -> Iterator[ast.AST]:
+    """Every statement. Skipping the expressions makes this several times faster than `ast.walk`."""
+    pending = [tree]
+    while pending:
+        yield (node := pending.pop())
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            pending += getattr(node, block, ())
+
+
+def _is_cell(node: ast.ClassDef, base_names: set[str | None] | set[str]) -> bool:
+    bases = {getattr(base, "id", None) or getattr(base, "attr", "") for base in node.bases}
+    methods = (getattr(member, "name", "") for member in node.body)
+    return bool(bases & base_names) or any(name.startswith(BaseCell.COMMAND_PREFIX) for name in methods)
+
+
+def _siblings(node: ast.Import | ast.ImportFrom, depth: int) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        modules = [alias.name for alias in node.names]
+    elif node.level in (0, depth + 1):
+        start = [PACKAGE] * bool(node.level) + [node.module] * bool(node.module)
+        modules = [".".join([*map(str, start), alias.name]) for alias in node.names]
+    else:
+        return
+    for module in modules:
+        top, _, rest = module.partition(".")
+        if top == PACKAGE and rest:
+            yield rest.partition(".")[0]
+        elif is_helper_name(top):
+            yield top

@@ -1,0 +1,96 @@
+"""The hooks. An implementation names only the arguments that it wants, and may be a pluggy wrapper.
+
+A hook that gives one result takes the first that isn't None. Plugins passed to `Host` come first, then
+installed ones, then the defaults.
+"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+from cellhost.context import Answer, Approval, Call
+from cellhost.errors import Result
+from cellhost.records import LoadError, ModelExchange, Policy, RegistryChange, Source
+from cellhost.sandbox.base import Sandbox
+from cellhost.settings.model import Settings
+from cellhost.worker.protocol import CellSpec, CommandSpec, Schema
+
+if TYPE_CHECKING:
+    from cellhost.host import Host
+
+hookspec = pluggy.HookspecMarker("cellhost")
+hookimpl = pluggy.HookimplMarker("cellhost")
+
+
+@hookspec
+def cellhost_discover(settings: Settings, host: "Host", changed: frozenset[Path] | None) -> Iterable[Source] | None:
+    """Give all the sources that this plugin knows now. Every plugin's sources count.
+
+    Called at start and at each reload, so it must be quick. `changed` holds the paths that caused the
+    reload, and is None when anything may have changed. A plugin that learns of a change calls
+    `host.reload([])` from a thread of its own. If it raises, its last sources stay.
+    """
+
+
+@hookspec(firstresult=True)
+def cellhost_open_sandbox(source: Source, policy: Policy) -> Sandbox | None:
+    """Give the sandbox for an untrusted source, usually if `policy.backend` is this plugin's name.
+
+    Called for each revision and policy, even if no worker will be needed, so leave the work to
+    `Sandbox.start`. If it raises, the source doesn't load: no other sandbox is tried.
+    """
+
+
+@hookspec(firstresult=True)
+def cellhost_build_schema(spec: CellSpec, command: CommandSpec) -> Schema | None:
+    """Give one command's JSON Schema, which is advertised, enforced and used to infer the command."""
+
+
+@hookspec(firstresult=True)
+def cellhost_build_tool(spec: CellSpec, schemas: Mapping[str, Schema], policy: Policy) -> dict[str, Any] | None:
+    """Give a cell's chat-completions tool definition, from its commands' schemas by name."""
+
+
+@hookspec(firstresult=True)
+def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any]) -> str | None:
+    """Name the command for a call that names none, to a cell with several. Raise `CallError` to run none."""
+
+
+@hookspec(firstresult=True)
+def cellhost_before_call(call: Call) -> Result | None:
+    """Called once the arguments are checked. A result, or an exception, stops the command from running.
+
+    Under `acall` this and `cellhost_after_call` run on the event loop, so they mustn't block.
+    """
+
+
+@hookspec(firstresult=True)
+def cellhost_after_call(call: Call, result: Result) -> Result | None:
+    """Called with every call's result, failures too. A result given here replaces it."""
+
+
+@hookspec(firstresult=True)
+def cellhost_approve(approval: Approval) -> Answer | None:
+    """Answer for a person: True for once, "always", or False. Asked after the `approve` callbacks."""
+
+
+@hookspec
+def cellhost_source_loaded(source: Source, errors: tuple[LoadError, ...], seconds: float) -> None:
+    """Called after each attempt to load a source, on the thread that made it."""
+
+
+@hookspec
+def cellhost_model_replied(exchange: ModelExchange) -> None:
+    """Called after each request that an agent loop makes to a model, failed ones too."""
+
+
+@hookspec
+def cellhost_registry_changed(host: "Host", change: RegistryChange) -> None:
+    """Called after each new version of the registry, in order. It mustn't wait for a reload."""
+
+
+@hookspec
+def cellhost_close(host: "Host") -> None:
+    """Called once when the host closes, after its workers have stopped."""

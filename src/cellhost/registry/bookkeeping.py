@@ -1,0 +1,69 @@
+"""Keeps `enabled_components` and the cache up to date, away from calls and reloads."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from cellhost.cache import Cache
+from cellhost.errors import SettingsError
+from cellhost.records import RegistryChange
+from cellhost.registry.registry import Registry
+from cellhost.registry.selection import is_listed, listing_of
+from cellhost.settings.model import Settings
+
+_QUIET_SECONDS = 0.25
+_log = logging.getLogger("cellhost")
+
+
+class Bookkeeper:
+    def __init__(self, registry: Registry, settings: Callable[[], Settings], cache: Cache) -> None:
+        self._registry = registry
+        self._settings = settings
+        self._cache = cache
+        self._lock = threading.Lock()
+        self._writing = threading.Lock()
+        self._timer: threading.Timer | None = None
+        self._served: set[str] = set()
+
+    def schedule(self, change: RegistryChange) -> None:
+        with self._lock:
+            if self._timer is None:
+                self._timer = threading.Timer(_QUIET_SECONDS, self.flush)
+                self._timer.name, self._timer.daemon = "cellhost-bookkeeper", True
+                self._timer.start()
+
+    def flush(self) -> None:
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = None
+        with self._writing:
+            self._cache.save()
+            try:
+                self._record_cells()
+            except SettingsError as error:
+                _log.debug("enabled_components was left as it is: %s", error)
+
+    def _record_cells(self) -> None:
+        snapshot, settings = self._registry.snapshot, self._settings()
+        if snapshot.closed or not settings.auto_enable:
+            return
+        cells = [tool.info for tool in snapshot.tools.values() if is_listed(tool.info.source)]
+        served = [listing_of(cell) for cell in cells]
+        # An entry stays while its source is there but serves nothing, as when it is broken or disabled.
+        idle = {source.module for source in self._registry.sources()} - {cell.source.module for cell in cells}
+        # Another host on this home may have other packages, so only those seen to go are taken out.
+        gone = [
+            entry
+            for entry in {*settings.enabled_components, *self._served}.difference(served)
+            if entry.rpartition(".")[0] not in idle and (entry.startswith("components.") or entry in self._served)
+        ]
+        if gone or not {*settings.enabled_components}.issuperset(served):
+            from cellhost.settings.editing import SettingsEditor, edit_settings
+
+            def record(editor: SettingsEditor) -> None:
+                if editor.settings.auto_enable:
+                    editor.update_list(["enabled_components"], served, gone)
+
+            edit_settings(settings.home, record)
+        self._served = {*served}

@@ -1,0 +1,76 @@
+"""The registry's immutable states. A reader takes one and needs no lock."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+import msgspec
+
+from cellhost.calls.checking import Checker
+from cellhost.calls.inference import parameter_names
+from cellhost.records import CellInfo, LoadError, RegistryChange
+from cellhost.sandbox.runners import Runner
+
+
+class Tool:
+    """A served cell, with what a call to it needs."""
+
+    def __init__(self, info: CellInfo, runner: Runner) -> None:
+        self.info = info
+        self.runner = runner
+        self.commands = {command.name: command for command in info.spec.commands}
+        self.takes_command = len(self.commands) == 1 and "command" in self._parameter_names
+        """Whether `command` is a parameter of the only command, and so can't name it."""
+        self._checkers: dict[str, Checker] = {}
+
+    @cached_property
+    def definition_json(self) -> bytes:
+        return msgspec.json.encode(self.info.definition)
+
+    @cached_property
+    def _parameter_names(self) -> frozenset[str]:
+        return parameter_names(self.info.spec)
+
+    def checker(self, command: str) -> Checker:
+        if (checker := self._checkers.get(command)) is None:
+            schema = self.commands[command].schema or {}
+            checker = self._checkers[command] = Checker(command, schema, self._parameter_names)
+        return checker
+
+
+class Snapshot:
+    """`tools` has the built-in ones first and is then in order of source, which keeps prompt caches warm."""
+
+    def __init__(
+        self,
+        version: int = 0,
+        tools: Mapping[str, Tool] | None = None,
+        errors: Iterable[LoadError] = (),
+        failures: Mapping[str, LoadError] | None = None,
+        closed: bool = False,
+    ) -> None:
+        self.version = version
+        self.tools = tools or {}
+        self.errors = tuple(errors)
+        self.failures = failures or {}
+        """The errors of sources that serve nothing, by source name, which is often the tool's name too."""
+        self.closed = closed
+
+    @cached_property
+    def offered(self) -> dict[str, Tool]:
+        """The tools that a model is shown."""
+        return {name: tool for name, tool in self.tools.items() if not tool.info.unavailable}
+
+    @cached_property
+    def definitions_json(self) -> bytes:
+        return b"[" + b",".join(tool.definition_json for tool in self.offered.values()) + b"]"
+
+    def change_from(self, before: "Snapshot") -> RegistryChange:
+        touched = [name for name, tool in self.tools.items() if before.tools.get(name) is not tool]
+        added = [name for name in touched if name not in before.tools]
+        lost = len(before.tools) + len(added) > len(self.tools)
+        return RegistryChange(
+            self.version,
+            added=tuple(added),
+            updated=tuple(name for name in touched if name in before.tools),
+            removed=tuple(name for name in before.tools if name not in self.tools) if lost else (),
+        )

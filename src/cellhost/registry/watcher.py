@@ -1,0 +1,166 @@
+"""Tells the registry which paths have changed: at once by events, and within seconds by polling."""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic, process_time
+
+from watchdog import events
+from watchdog.observers import Observer
+from watchdog.observers.api import ObservedWatch
+
+from cellhost.discovery.folder import code_paths, may_affect
+from cellhost.environment import python_path
+from cellhost.files import signature
+from cellhost.settings.model import Settings
+
+_POLL_SECONDS = 1.0
+_POLL_CPU_SHARE = 0.002
+_UNCLOSED_SECONDS = 0.1
+"""How long a file that is still open must be quiet. Only Linux says when a writer has closed it."""
+_VANISHED_SECONDS = 0.5
+"""How long a file must stay away to count as deleted, since editors save by moving it and writing anew."""
+_EVENTS: list[type[events.FileSystemEvent]] = [
+    events.FileClosedEvent,
+    events.FileCreatedEvent,
+    events.FileDeletedEvent,
+    events.FileModifiedEvent,
+    events.FileMovedEvent,
+    events.DirCreatedEvent,
+    events.DirDeletedEvent,
+    events.DirMovedEvent,
+]
+_log = logging.getLogger("cellhost")
+
+
+class Watcher(events.FileSystemEventHandler):
+    """Polling never stops, as nothing tells of a mount that sends no events, or of a symlink's target."""
+
+    def __init__(
+        self, settings: Settings, sync: Callable[[set[Path]], None], other_files: Callable[[], list[str]]
+    ) -> None:
+        self._home, self._components, self._settings_file = (
+            settings.home,
+            settings.components_dir,
+            settings.file,
+        )
+        self._sync = sync
+        self._other_files = other_files
+        self._wake = threading.Condition()
+        self._due: dict[Path, float] = {}
+        self._stopped = False
+        self._events_work = False
+        self._observer = Observer()
+        self._watch: tuple[tuple[int, ...], ObservedWatch | None] = ((), None)
+        self._thread = threading.Thread(target=self._run, name="cellhost-watcher", daemon=True)
+        self._seen = self._signatures()
+        self._observer.start()
+        self._schedule(self._home, recursive=False)
+        self._watch_components()
+
+    def start(self) -> None:
+        """Begin to report. What has changed since construction is reported too."""
+        self._thread.start()
+
+    def stop(self) -> None:
+        with self._wake:
+            self._stopped = True
+            self._wake.notify()
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join()
+        self._observer.stop()
+        self._observer.join()
+
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        path = Path(os.fsdecode(event.src_path))
+        if event.event_type == "moved":
+            target = Path(os.fsdecode(event.dest_path))
+            renamed = may_affect(self._components, target) and target.suffix == path.suffix
+            with self._wake:  # Both ends of a rename are one change.
+                self._note(path, 0 if renamed else _VANISHED_SECONDS)
+                self._note(target, 0)
+        else:
+            delays = {"closed": 0, "deleted": _VANISHED_SECONDS}
+            self._note(path, delays.get(event.event_type, _UNCLOSED_SECONDS))
+
+    def _note(self, path: Path, delay: float) -> None:
+        if path == self._settings_file or may_affect(self._components, path):
+            with self._wake:
+                self._events_work = True
+                self._due[path] = monotonic() + delay
+                if not delay or len(self._due) == 1:
+                    self._wake.notify()
+
+    def _run(self) -> None:
+        next_poll = monotonic() + _POLL_SECONDS
+        while (ready := self._wait_until(next_poll)) is not None:
+            try:
+                if ready:
+                    self._report(ready)
+                if monotonic() >= next_poll:
+                    next_poll = monotonic() + _POLL_SECONDS
+                    next_poll += self._poll()
+            except Exception:
+                _log.exception("A reload failed")
+
+    def _wait_until(self, deadline: float) -> set[Path] | None:
+        """The paths that are due, or None once stopped."""
+        with self._wake:
+            while not self._stopped:
+                now = monotonic()
+                ready = {path for path, due in self._due.items() if due <= now}
+                if ready or now >= deadline:
+                    for path in ready:
+                        del self._due[path]
+                    return ready
+                self._wake.wait(min([deadline, *self._due.values()]) - now)
+        return None
+
+    def _report(self, paths: set[Path]) -> None:
+        self._watch_components()
+        for path in map(str, paths):
+            if path in self._seen or path.endswith(".py"):
+                self._seen[path] = signature(path)
+        self._sync(paths)
+
+    def _poll(self) -> float:
+        """Note what events have missed. Gives how much longer a large folder may wait, if events do work."""
+        started = process_time()
+        before, self._seen = self._seen, self._signatures()
+        missed = {
+            path for path, _ in before.items() ^ self._seen.items() if before.get(path, ()) != self._seen.get(path, ())
+        }
+        with self._wake:
+            for path in missed:
+                delay = _UNCLOSED_SECONDS if self._seen.get(path) else _VANISHED_SECONDS
+                self._due.setdefault(Path(path), monotonic() + delay)
+        self._watch_components()
+        spare = (process_time() - started) / _POLL_CPU_SHARE - _POLL_SECONDS
+        return min(max(0, spare), 1.0) if self._events_work else 0
+
+    def _signatures(self) -> dict[str, tuple[int, ...]]:
+        paths = [str(self._settings_file), *python_path(), *self._other_files()]
+        with contextlib.suppress(OSError):
+            paths += code_paths(self._components)
+        return {path: signature(path) for path in paths}
+
+    def _watch_components(self) -> None:
+        """A watch dies with its folder, so a new folder needs a new one."""
+        identity, watch = self._watch
+        now = signature(self._components)[3:]
+        if now == identity and (watch is None or all(emitter.is_alive() for emitter in self._observer.emitters)):
+            return
+        if watch:
+            with contextlib.suppress(KeyError, OSError):
+                self._observer.unschedule(watch)
+        self._watch = (now, self._schedule(self._components, recursive=True) if now else None)
+
+    def _schedule(self, folder: Path, recursive: bool) -> ObservedWatch | None:
+        try:
+            return self._observer.schedule(self, str(folder), recursive=recursive, event_filter=_EVENTS)
+        except OSError as error:
+            _log.info("No events from %s (%s), so it is only polled.", folder, error)
+            return None

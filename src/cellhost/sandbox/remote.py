@@ -1,0 +1,141 @@
+"""A worker in another process, reached over a channel. Nothing that it sends is trusted."""
+
+import contextlib
+import os
+import random
+import select
+import signal
+from abc import abstractmethod
+from typing import NoReturn
+
+import msgspec
+
+from cellhost.context import Call
+from cellhost.errors import CallError, Result
+from cellhost.records import Policy, Source
+from cellhost.sandbox.base import Worker, WorkerGoneError, boot_message, decode_result, failure_error
+from cellhost.sandbox.log import WorkerLog
+from cellhost.worker.channel import Channel, FrameTooLargeError
+from cellhost.worker.protocol import MEGABYTE, Description, Failure, Kind, Progress, Request
+from cellhost.worker.values import to_json
+
+_UNLOAD_SECONDS = 2.0
+_EXIT_SECONDS = 2.0
+_MAX_DESCRIPTION_BYTES = 8 * MEGABYTE
+_NEVER_BLOCKS_BYTES = 4096
+_GARBAGE = (FrameTooLargeError, msgspec.DecodeError, UnicodeError, RecursionError)
+_call_numbers = random.Random()
+_decode_description = msgspec.json.Decoder(Description).decode
+_decode_failure = msgspec.json.Decoder(Failure).decode
+_decode_progress = msgspec.json.Decoder(Progress).decode
+
+
+class RemoteWorker(Worker):
+    """Speaks the protocol. A subclass owns the process."""
+
+    def __init__(self, source: Source, policy: Policy, class_name: str | None, fds: tuple[int, int, int]) -> None:
+        """`fds` are those to read from and write to, and that of the worker's output."""
+        self._boot = boot_message(source, policy, class_name)
+        self._limits = policy.limits
+        self._channel = Channel(fds[0], fds[1], max(int(policy.limits.result_mb * MEGABYTE), _MAX_DESCRIPTION_BYTES))
+        self._log = WorkerLog(source.name, policy.log_file, fds[2])
+        self._sent: Call | None = None
+        self._number = 0
+
+    @abstractmethod
+    def _hang_up(self) -> None:
+        """Give the worker the end of its input."""
+
+    @abstractmethod
+    def _exit_status(self, seconds: float) -> int | None:
+        """Wait for the exit status, which is negative for a signal. None if it isn't known in time."""
+
+    @abstractmethod
+    def _release(self) -> None:
+        """Close the descriptors."""
+
+    def describe(self) -> Description:
+        try:
+            self._channel.send(Kind.BOOT, 0, msgspec.json.encode(self._boot))
+            kind, _, body = self._channel.receive()
+            if kind != Kind.DESCRIPTION or len(body) > _MAX_DESCRIPTION_BYTES:
+                self._lose(garbled=True)
+            description = _decode_description(body)
+        except (EOFError, OSError, *_GARBAGE) as error:
+            self._lose(garbled=isinstance(error, _GARBAGE))
+        if len(description.cells) == 1:
+            self._log.name = description.cells[0].name[:64]
+        return description
+
+    def call(self, class_name: str, call: Call) -> Result:
+        try:
+            if self._sent is not call:
+                self._send(call, _request(class_name, call))
+            self._sent = None
+            while True:
+                kind, number, body = self._channel.receive()
+                if number == self._number and kind == Kind.RESULT:
+                    return decode_result(body, self._limits)
+                if number == self._number and kind == Kind.FAILURE:
+                    raise failure_error(_decode_failure(body))
+                if kind != Kind.PROGRESS:
+                    self._lose(garbled=True)
+                if number == self._number and call.on_progress:
+                    call.report(_decode_progress(body))
+        except (BrokenPipeError, ConnectionResetError):  # Either means that the request went unread.
+            raise WorkerGoneError("The worker died before it could take the call.") from None
+        except (EOFError, OSError, *_GARBAGE) as error:
+            self._lose(garbled=isinstance(error, _GARBAGE))
+
+    def answers_within(self, seconds: float, class_name: str, call: Call) -> bool:
+        """Send a small call, and say whether its whole answer has come. `call` then collects it."""
+        if not hasattr(select, "poll") or len(request := _request(class_name, call)) > _NEVER_BLOCKS_BYTES:
+            return False
+        self._send(call, request)
+        poller = select.poll()
+        poller.register(self._channel.read_fd, select.POLLIN)
+        if poller.poll(seconds * 1000):
+            with contextlib.suppress(EOFError):
+                self._channel.fill()
+        return self._channel.buffered_kind() == Kind.RESULT
+
+    def stop(self) -> None:
+        with contextlib.suppress(OSError):
+            self._hang_up()
+        if self._exit_status(_UNLOAD_SECONDS) is None:
+            self.kill()
+            self._exit_status(_EXIT_SECONDS)
+        self._release()
+
+    def _send(self, call: Call, request: bytes) -> None:
+        self._number = _call_numbers.getrandbits(32)
+        self._channel.send(Kind.REQUEST, self._number, request)
+        self._sent = call
+
+    def _lose(self, garbled: bool) -> NoReturn:
+        status = None if garbled else self._exit_status(_EXIT_SECONDS)
+        self.kill()
+        if garbled:
+            cause = "sent something that isn't an answer, and was stopped"
+        elif status is None:
+            cause = "was lost"
+        else:
+            cause = f"exited with status {status}" if status >= 0 else f"was killed by {_signal_name(-status)}"
+        output = self._log.last_words()
+        raise CallError("crashed", f"The cell's worker {cause}.", **({"stderr": output} if output else {})) from None
+
+
+def _request(class_name: str, call: Call) -> bytes:
+    return to_json(Request(class_name, call.command, call.arguments, call.session_id, call.platform_context))
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+
+
+def make_folders(policy: Policy) -> None:
+    """Make the folders that a worker writes to. In a read-only home it goes without."""
+    for folder in (policy.workspace, policy.data_dir):
+        if not os.path.isdir(folder):
+            with contextlib.suppress(OSError):
+                os.makedirs(folder, exist_ok=True)

@@ -1,0 +1,81 @@
+"""The shape of settings.yaml."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from cellhost.worker.protocol import Grant, Limits
+
+FILE_NAME = "settings.yaml"
+STATE_FOLDER = ".cellhost"
+
+_Seconds = Annotated[float, Meta(gt=0, le=1e8)]
+
+
+class SandboxSettings(Struct, frozen=True):
+    backend: str = "auto"
+    timeout: _Seconds = 120
+    load_timeout: _Seconds = 10
+    idle_timeout: _Seconds = 300
+    max_workers: Annotated[int, Meta(ge=1)] = 64
+    whitelist: tuple[str, ...] = ()
+    grants: dict[str, Grant] = {}
+
+
+class McpServerSettings(Struct, frozen=True):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+
+
+class ModelSettings(Struct, frozen=True):
+    name: str = "gpt-5"
+    base_url: str | None = None
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """A home's settings. Each field but `home` is a key of settings.yaml."""
+
+    home: Path
+    enabled_components: tuple[str, ...] = ()
+    auto_enable: bool = True
+    disabled_components: tuple[str, ...] = ()
+    blocked_plugins: tuple[str, ...] = ()
+    require_approval: tuple[str, ...] = ()
+    workspace: str = "workspace"
+    sandbox: SandboxSettings = SandboxSettings()
+    limits: Limits = Limits()
+    cells: dict[str, dict[str, Any]] = {}
+    mcp_servers: dict[str, McpServerSettings] = {}
+    model: ModelSettings = ModelSettings()
+
+    @property
+    def file(self) -> Path:
+        return self.home / FILE_NAME
+
+    @property
+    def components_dir(self) -> Path:
+        return self.home / "components"
+
+    @property
+    def state_dir(self) -> Path:
+        return self.home / STATE_FOLDER
+
+    @property
+    def workspace_dir(self) -> Path:
+        return (self.home / Path(self.workspace).expanduser()).resolve()
+
+    def whitelists(self, name: str, kind: str) -> bool:
+        """Whether the whitelist has this source, as `foo`, or for the folder also as `components/foo.py`."""
+        return any(
+            entry == name or (kind == "folder" and source_name(entry) == name) for entry in self.sandbox.whitelist
+        )
+
+
+def source_name(entry: str) -> str:
+    """`foo`, from any way to write the path of a cell's file or folder."""
+    path = entry.replace("\\", "/").removeprefix("./").removeprefix("components/")
+    return path.removesuffix("/__init__.py").removesuffix("/").removesuffix(".py")

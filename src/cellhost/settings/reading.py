@@ -1,0 +1,160 @@
+"""Reads settings.yaml as people write it. A fault is reported with its key and line."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import yaml
+from msgspec import inspect as types
+
+from cellhost.errors import SettingsError, did_you_mean
+from cellhost.settings.model import FILE_NAME, Settings
+
+_MAX_BYTES = 5 << 20
+_MAX_VALUES = 200_000
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def read_text(path: Path) -> str:
+    """The file's text, with its line ends and any byte order mark as they are; empty if there is no file."""
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise SettingsError(f"{FILE_NAME} is over {_MAX_BYTES >> 20} MB.")
+        return path.read_bytes().decode()
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SettingsError(f"{FILE_NAME}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    except OSError as error:
+        raise SettingsError(f"{FILE_NAME} can't be read: {error.strerror}.") from None
+
+
+def compose(text: str) -> yaml.Node | None:
+    """The document's tree, whose marks are offsets into `text`."""
+    try:
+        node: yaml.Node | None = yaml.compose(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        number = mark.line if mark else 0
+        line = [*text.split("\n"), ""][number]
+        tabbed = "\t" in line[: len(line) - len(line.lstrip())]
+        problem = "YAML can't be indented with tabs. Use spaces" if tabbed else error.problem
+        raise SettingsError(f"{FILE_NAME}, line {number + 1}: {problem}.") from None
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{FILE_NAME}: {str(error).splitlines()[0]}. Save it as UTF-8 text.") from None
+    return node
+
+
+def parse(text: str, home: Path) -> Settings:
+    node = compose(text)
+    if node is None or node.tag == _NULL:
+        return Settings(home=home)
+    return Settings(home=home, **_Reader().fields(node, types.type_info(Settings), ""))
+
+
+def expand_variables(value: Any) -> Any:
+    """Replace each `${NAME}` with the host's environment variable. An unset one is empty."""
+    if isinstance(value, str):
+        return _VARIABLE.sub(lambda match: os.environ.get(match[1], ""), value)
+    if isinstance(value, dict):
+        return {key: expand_variables(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [expand_variables(item) for item in value]
+    return value
+
+
+class _Reader:
+    """Walks the YAML tree beside the type that each node should have."""
+
+    def __init__(self) -> None:
+        self._constructor = yaml.constructor.SafeConstructor()
+        self._budget = _MAX_VALUES
+
+    def fields(self, node: yaml.Node, shape: Any, path: str) -> dict[str, Any]:
+        known = {field.name: field.type for field in shape.fields if field.name != "home"}
+        values = {}
+        for key, (key_node, child) in self._pairs(node, path).items():
+            if key not in known:
+                hint = did_you_mean(key, known) or f" The keys here are: {', '.join(known)}."
+                raise _fault(key_node, f"{path}{key}", f"unknown key.{hint}")
+            if child.tag != _NULL:
+                values[key] = self._value(child, known[key], f"{path}{key}")
+        return values
+
+    def _value(self, node: yaml.Node, shape: Any, path: str) -> Any:
+        self._budget -= 1
+        if self._budget < 0 or path.count(".") > 50:
+            raise _fault(node, path[:60], "too many or too deeply nested values. Does an alias repeat itself?")
+        match shape:
+            case types.Metadata():
+                return self._value(node, shape.type, path)
+            case types.UnionType():  # Always `X | None`, and a null never gets here.
+                return self._value(node, shape.types[0], path)
+            case types.StructType():
+                return shape.cls(**self.fields(node, shape, f"{path}."))
+            case types.DictType():
+                pairs = self._pairs(node, f"{path}.").items()
+                return {key: self._value(child, shape.value_type, f"{path}.{key}") for key, (_, child) in pairs}
+            case types.VarTupleType():
+                items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+                return tuple(self._value(item, shape.item_type, path) for item in items if item.tag != _NULL)
+            case types.AnyType() if isinstance(node, yaml.MappingNode):
+                return self._value(node, types.DictType(types.StrType(), shape), path)
+            case types.AnyType() if isinstance(node, yaml.SequenceNode):
+                return [self._value(item, shape, f"{path}.{index}") for index, item in enumerate(node.value)]
+        if not isinstance(node, yaml.ScalarNode):
+            raise _fault(node, path, "expected a single value, not a list or a section.")
+        return node.value if isinstance(shape, types.StrType) else self._scalar(node, shape, path)
+
+    def _scalar(self, node: yaml.ScalarNode, shape: Any, path: str) -> Any:
+        try:
+            value = self._constructor.construct_object(node)
+        except (yaml.YAMLError, ValueError):
+            raise _fault(node, path, f"{node.value!r} can't be read. Put it in quotes.") from None
+        if isinstance(shape, types.AnyType):
+            # YAML 1.1 reads 09:30 as 570, 0755 as 493 and 2027-01-02 as a date. Nobody means that.
+            surprising = type(value) in (int, float) and re.search(r":|^0\d", node.value)
+            return value if isinstance(value, bool | int | float | None) and not surprising else node.value
+        kind: Any
+        if isinstance(shape, types.BoolType):
+            expected, kind = "true or false", bool
+        else:
+            expected, kind = ("a whole number", int) if isinstance(shape, types.IntType) else ("a number", float)
+        bounds = {name: getattr(shape, name, None) for name in ("gt", "ge", "le")}
+        try:
+            annotation: Any = kind if kind is bool else Annotated[kind, msgspec.Meta(**bounds)]
+            return msgspec.convert(value, annotation, strict=False)
+        except msgspec.ValidationError:
+            words = {"gt": "above", "ge": "at least", "le": "at most"}
+            limits = "".join(f", {words[name]} {bound:,.0f}" for name, bound in bounds.items() if bound is not None)
+            raise _fault(node, path, f"expected {expected}{limits}, not {node.value!r}.") from None
+
+    def _pairs(self, node: yaml.Node, path: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        if node.tag == _NULL:
+            return {}
+        if not isinstance(node, yaml.MappingNode):
+            raise _fault(node, path.rstrip(".") or "the file", "expected `key: value` lines.")
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, child in node.value:
+            if key.tag == _MERGE and path.count(".") <= 50:
+                for parent in child.value if isinstance(child, yaml.SequenceNode) else [child]:
+                    merged = self._pairs(parent, f"{path}<<.") | merged
+            elif not isinstance(key, yaml.ScalarNode):
+                raise _fault(key, path.rstrip("."), "a key must be a plain word.")
+            elif key.value in own:
+                first = own[key.value][0].start_mark.line + 1
+                raise _fault(key, f"{path}{key.value}", f"already set on line {first}.")
+            else:
+                own[key.value] = (key, child)
+        return merged | own
+
+
+def _fault(node: yaml.Node, path: str, problem: str) -> SettingsError:
+    return SettingsError(f"{FILE_NAME}, line {node.start_mark.line + 1}: {path}: {problem}")

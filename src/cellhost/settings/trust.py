@@ -1,0 +1,68 @@
+"""A home found in the current folder may be a stranger's. Settings that widen rights wait for a yes."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cellhost.files import digest
+from cellhost.settings.model import Settings
+
+
+def trust_store() -> Path:
+    """Where the yeses are kept: outside every home, so that a home can't vouch for itself."""
+    from platformdirs import user_state_path
+
+    return user_state_path("cellhost") / "trusted-homes"
+
+
+def is_trusted(home: Path) -> bool:
+    return _marker(home).exists()
+
+
+def trust(home: Path) -> None:
+    _marker(home).parent.mkdir(parents=True, exist_ok=True)
+    _marker(home).write_bytes(os.fsencode(home) + b"\n")
+
+
+def withhold(settings: Settings) -> tuple[Settings, list[str]]:
+    """The settings less those that widen rights or redirect a key, and the keys that were left out."""
+    default = Settings(home=settings.home)
+    sandbox = settings.sandbox
+    workspace_is_inside = settings.workspace_dir.is_relative_to(settings.home)
+    risky = {
+        "sandbox.backend": sandbox.backend != default.sandbox.backend,
+        "sandbox.whitelist": sandbox.whitelist,
+        "sandbox.grants": sandbox.grants,
+        "cells": any(settings.cells.values()),
+        "mcp_servers": settings.mcp_servers,
+        "model.base_url": settings.model.base_url,
+        "blocked_plugins": settings.blocked_plugins,
+        "workspace": settings.workspace != default.workspace or not workspace_is_inside,
+    }
+    safe = replace(
+        settings,
+        sandbox=replace(sandbox, backend=default.sandbox.backend, whitelist=(), grants={}),
+        cells={},
+        mcp_servers={},
+        model=replace(settings.model, base_url=None),
+        blocked_plugins=(),
+        workspace=default.workspace,
+    )
+    return safe, [key for key, value in risky.items() if value]
+
+
+def links_out(settings: Settings) -> list[Path]:
+    """The home's own paths that a symlink leads elsewhere. Writing through one would reach the user's files."""
+    state = settings.state_dir
+    candidates = [settings.home / "workspace", settings.file, settings.components_dir, state]
+    for folder, subfolders, files in os.walk(state):
+        candidates += [path for name in subfolders + files if (path := Path(folder, name)).is_symlink()]
+        relative = Path(folder).relative_to(state).parts
+        if relative[:1] == ("data",) and len(relative) == 2 and relative[1] != "builtin":
+            subfolders.clear()  # What a confined cell keeps in its data folder is never followed by the host.
+    return [path for path in candidates if path.is_symlink() and not path.resolve().is_relative_to(settings.home)]
+
+
+def _marker(home: Path) -> Path:
+    return trust_store() / digest(os.fsencode(home))

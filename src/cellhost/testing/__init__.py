@@ -1,0 +1,1 @@
+"""For the tests of cells, plugins and programs that embed cellhost."""

@@ -1,0 +1,1 @@
+"""The reserved tools: `file`, `memory` and `shell`."""

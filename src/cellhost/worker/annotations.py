@@ -1,0 +1,163 @@
+"""A parameter's annotation as a JSON Schema and a converter from JSON to the real value.
+
+msgspec does the work, since it is light enough to live in every worker. pydantic takes over for its own
+models and constraints, and for what msgspec can't express.
+"""
+
+import inspect
+import json
+import sys
+import types
+import typing
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from pathlib import PurePath
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
+
+import msgspec
+
+from cellhost.worker.protocol import Schema
+
+_SCALARS = {str: "string", int: "integer", bool: "boolean", type(None): "null"}
+_PYDANTIC_MODULES = ("pydantic", "annotated_types")
+
+
+class Codec(NamedTuple):
+    """`convert` raises `ValueError` for a value that doesn't fit, and is None where JSON is the value."""
+
+    schema: Schema
+    convert: Callable[[Any], Any] | None = None
+
+
+def resolve(annotation: Any, function: Callable[..., Any]) -> Any:
+    """Evaluate an annotation held as text, alone, so that one bad name spoils no other parameter."""
+    if isinstance(annotation, type) and get_origin(annotation) is None:
+        return annotation
+    holder = types.SimpleNamespace(__annotations__={"value": annotation})
+    inner = inspect.unwrap(getattr(function, "func", function))
+    owner = type(getattr(function, "__self__", None))
+    class_scope = {name: item for base in reversed(owner.__mro__) for name, item in vars(base).items()}
+    class_scope = {name: item for name, item in class_scope.items() if isinstance(item, type)}
+    return typing.get_type_hints(holder, getattr(inner, "__globals__", {}), class_scope, True)["value"]
+
+
+def codec_for(annotation: Any) -> Codec:
+    if annotation is Any or annotation is object:
+        return Codec({})
+    if isinstance(annotation, type) and annotation in _SCALARS:
+        return Codec({"type": _SCALARS[annotation]})
+    if annotation is float:
+        return Codec({"type": "number"}, _to_float)
+    if get_origin(annotation) in (Union, types.UnionType):
+        return _union([codec_for(branch) for branch in get_args(annotation)])
+    if _is_pydantic(annotation, []):
+        codec = _pydantic_codec(annotation)
+    else:
+        try:
+            codec = _msgspec_codec(annotation)
+        except TypeError:
+            codec = _pydantic_codec(annotation)
+    if get_origin(annotation) is Annotated:
+        for note in get_args(annotation)[1:]:
+            if isinstance(note, str):
+                codec.schema["description"] = note
+    return codec
+
+
+def json_default(default: Any) -> Schema:
+    """The `default` keyword for a value, or nothing if strict JSON can't hold it."""
+    try:
+        text = json.dumps(msgspec.to_builtins(default, str_keys=True, enc_hook=_path_as_text), allow_nan=False)
+        return {} if default is None else {"default": msgspec.json.decode(text)}
+    except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
+        return {}
+
+
+def _union(branches: list[Codec]) -> Codec:
+    """msgspec allows one object type and one text type in a union. Trying each branch allows any mix."""
+    definitions: Schema = {}
+    for branch in branches:
+        definitions |= branch.schema.pop("$defs", {})
+    schema = {"anyOf": [branch.schema for branch in branches]} | ({"$defs": definitions} if definitions else {})
+    plain = {branch.schema.get("type") for branch in branches if not branch.convert}
+    if None in plain or not any(branch.convert for branch in branches):
+        return Codec(schema)
+
+    def unknown_fields(branch: Codec, value: Any) -> int:
+        name = branch.schema.get("$ref", "").rpartition("/")[2]
+        fields = definitions.get(name, branch.schema).get("properties")
+        return len(value.keys() - fields.keys()) if fields and isinstance(value, dict) else 0
+
+    def convert(value: Any) -> Any:
+        if _SCALARS.get(type(value), "") in plain:
+            return value
+        errors = []
+        # Converters skip unknown fields, so the branch that knows the most of them goes first.
+        for branch in sorted(branches, key=lambda branch: unknown_fields(branch, value)):
+            try:
+                if branch.convert:
+                    return branch.convert(value)
+            except ValueError as error:
+                errors.append(str(error))
+        raise ValueError("; ".join(errors))
+
+    return Codec(schema, convert)
+
+
+def _to_float(value: Any) -> float:
+    if type(value) not in (int, float) or abs(value) > sys.float_info.max:
+        raise ValueError("Expected a number")
+    return float(value)
+
+
+def _msgspec_codec(annotation: Any) -> Codec:
+    schema = msgspec.json.schema(annotation, schema_hook=_path_schema)
+
+    def convert(value: Any) -> Any:
+        try:
+            return msgspec.convert(value, annotation, str_keys=True, dec_hook=lambda path, text: path(text))
+        except msgspec.ValidationError as error:
+            raise ValueError(str(error)) from None
+
+    return Codec(schema, convert)
+
+
+def _path_schema(custom: type) -> Schema:
+    if isinstance(custom, type) and issubclass(custom, PurePath):
+        return {"type": "string"}
+    raise NotImplementedError
+
+
+def _path_as_text(value: object) -> str:
+    if isinstance(value, PurePath):
+        return str(value)
+    raise TypeError
+
+
+def _pydantic_codec(annotation: Any) -> Codec:
+    from pydantic import TypeAdapter, ValidationError
+
+    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+
+    def convert(value: Any) -> Any:
+        try:
+            return adapter.validate_json(msgspec.json.encode(value))
+        except ValidationError as error:
+            faults = [".".join(map(str, item["loc"])) + ": " + item["msg"] for item in error.errors()[:3]]
+            raise ValueError("; ".join(fault.removeprefix(": ") for fault in faults)) from None
+
+    return Codec(adapter.json_schema(), convert)
+
+
+def _is_pydantic(item: Any, seen: list[Any]) -> bool:
+    """Whether anything in an annotation is pydantic's, which msgspec would refuse or silently ignore."""
+    if any(item is other for other in seen) or not any(module in sys.modules for module in _PYDANTIC_MODULES):
+        return False
+    seen.append(item)
+    classes = item.__mro__ if isinstance(item, type) else type(item).__mro__
+    if any(base.__module__.startswith(_PYDANTIC_MODULES) for base in classes):
+        return True
+    parts = list(get_args(item))
+    if isinstance(item, type) and (is_dataclass(item) or hasattr(item, "__total__") or hasattr(item, "_fields")):
+        parts += typing.get_type_hints(item, include_extras=True).values()
+    return any(_is_pydantic(part, seen) for part in parts)

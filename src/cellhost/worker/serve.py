@@ -1,0 +1,132 @@
+"""A worker's life: read the boot message, load, describe, then answer requests until the host hangs up."""
+
+import builtins
+import faulthandler
+import io
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Awaitable
+from functools import cache, partial
+from types import FrameType
+from typing import Any, NoReturn, TextIO
+
+import msgspec
+
+from cellhost.cell import Running
+from cellhost.worker.channel import Channel
+from cellhost.worker.importer import PACKAGE
+from cellhost.worker.logs import forward_logs
+from cellhost.worker.protocol import Boot, Description, Failure, Kind, Progress, Request
+from cellhost.worker.runtime import Runtime
+from cellhost.worker.values import to_json
+
+_decode_boot = msgspec.json.Decoder(Boot).decode
+_decode_request = msgspec.json.Decoder(Request).decode
+_INSTALLED = tuple(
+    folder + os.sep for folder in (sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(__file__)))
+)
+
+
+def serve(channel: Channel) -> NoReturn:
+    """Never returns, since a cell's threads and exit handlers mustn't keep a dismissed worker alive."""
+    status = 1
+    try:
+        _Session(channel).run()
+        status = 0
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        if isinstance(stop.code, str):
+            print(stop.code, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc(limit=-1)
+    finally:
+        os._exit(status & 0xFF)
+
+
+class _Session:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._sending = threading.Lock()
+        self._pid = os.getpid()
+        self._boot = _decode_boot(channel.receive().body)
+        self._runtime = Runtime(self._boot, PACKAGE, _wait)
+
+    def run(self) -> None:
+        self._send(Kind.DESCRIPTION, 0, to_json(self._load()))
+        while True:
+            try:
+                _, number, body = self._channel.receive()
+            except (EOFError, ConnectionError):
+                return self._runtime.unload()
+            outcome = self._runtime.run(_decode_request(body), Running(partial(self._report, number)))
+            if isinstance(outcome, Failure):
+                self._send(Kind.FAILURE, number, to_json(outcome))
+            else:
+                self._send(Kind.RESULT, number, outcome)
+
+    def _load(self) -> Description:
+        sys.path[:0] = self._boot.search_path
+        sys.dont_write_bytecode = True
+        sys.stdout, sys.stderr = (_text_stream(1), _text_stream(2))
+        faulthandler.enable()
+        forward_logs()
+        if not self._boot.files:  # An installed cell may use Cellium's import path too.
+            builtins.__import__ = self._runtime.importer.import_for_cell
+        before = set(sys.modules)
+        self._set_alarm(self._boot.load_timeout)
+        description = self._runtime.load()
+        self._set_alarm(0)
+        return msgspec.structs.replace(description, imported=self._editable_files(sys.modules.keys() - before))
+
+    def _editable_files(self, modules: set[str]) -> tuple[str, ...]:
+        files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in sorted(modules))
+        tracked = (*_INSTALLED, self._boot.root + os.sep) if self._boot.files else _INSTALLED
+        return tuple(file for file in files if isinstance(file, str) and not file.startswith(tracked))
+
+    def _set_alarm(self, seconds: float) -> None:
+        """The host would kill a stuck load anyway. The alarm comes first, to tell where it was stuck."""
+        if sys.platform != "win32":
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, self._give_up if seconds else signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    def _give_up(self, _: int, frame: FrameType | None) -> NoReturn:
+        message = (
+            f"Still loading after {self._boot.load_timeout:g} s. "
+            "Move slow work into a command, or raise sandbox.load_timeout."
+        )
+        problem = self._runtime.explainer.problem_at(self._runtime.stage, message, traceback.extract_stack(frame))
+        self._send(Kind.DESCRIPTION, 0, to_json(Description(problems=(problem,))))
+        os._exit(1)
+
+    def _report(self, number: int, message: str, done: float | None, total: float | None) -> None:
+        done, total = (None if amount is None else float(amount) for amount in (done, total))
+        self._send(Kind.PROGRESS, number, to_json(Progress(str(message), done, total)))
+
+    def _send(self, kind: Kind, number: int, body: bytes) -> None:
+        if os.getpid() == self._pid:
+            with self._sending:
+                self._channel.send(kind, number, body)
+        elif kind is not Kind.PROGRESS:  # A child that the cell forked has returned from the command too.
+            os._exit(0)
+
+
+def _text_stream(fd: int) -> TextIO:
+    """Unbuffered, so that a crash loses none of what was printed."""
+    return io.TextIOWrapper(io.FileIO(fd, "w", closefd=False), "utf-8", "replace", write_through=True)
+
+
+@cache
+def _event_loop() -> Any:
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop
+
+
+def _wait(awaitable: Awaitable[Any]) -> Any:
+    return _event_loop().run_until_complete(awaitable)

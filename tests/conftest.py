@@ -1,0 +1,28 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import Home
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_SERVICE_VARIABLES = ("OPENAI_", "TELEGRAM_", "FEISHU_", "QQ_BOT_", "WEIXIN_", "TAVILY_", "SEARXNG_", "OTEL_")
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_user(monkeypatch, tmp_path_factory):
+    """No test reads the user's keys or changes which homes they trust."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+    for name in [name for name in os.environ if name.startswith(_SERVICE_VARIABLES)]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def home(tmp_path):
+    with ExitStack() as exits:
+        yield Home(tmp_path / "home", exits)
