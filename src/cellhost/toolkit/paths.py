@@ -1,0 +1,228 @@
+"""Access to a folder that untrusted code may be changing at the same time."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
+from typing import BinaryIO
+
+from cellhost.errors import CallError, shorten
+
+AnyPath = str | os.PathLike[str]
+
+_MAX_PATH_LENGTH = 4096
+_MAX_NAME_BYTES = 200
+_UNSAFE_IN_NAME = re.compile(r'[<>:"|?*]')
+_REASONS = {
+    errno.ENOENT: "doesn't exist",
+    errno.EEXIST: "already exists",
+    errno.EISDIR: "is a folder, not a file",
+    errno.ENOTDIR: "can't be reached, as a part of it isn't a folder",
+    errno.ENOTEMPTY: "is a folder that isn't empty",
+    errno.ENXIO: "isn't a regular file",
+}
+
+
+class Root:
+    """The regular files beneath one folder.
+
+    A path is relative to the folder, or absolute within it. Symlinks are resolved first, and what they lead to
+    is then opened one step at a time without following any, so a link swapped in meanwhile can't lead out.
+    A failure is a `CallError`: `denied` for a path that leads outside, `invalid_arguments` for the rest.
+
+    The folder's own path is trusted, so make a root of the workspace and never of a folder inside it.
+    """
+
+    def __init__(self, folder: AnyPath) -> None:
+        self.folder = Path(os.path.realpath(folder))
+
+    def resolve(self, path: AnyPath, *, follow_last: bool = True) -> PurePath:
+        """Where a path leads, relative to the root. It need not exist."""
+        real = real_path(self.folder / path, follow_last=follow_last)
+        if not real.is_relative_to(self.folder):
+            raise CallError("denied", f"{_quoted(path)} is outside {self.folder}. Give a path inside that folder.")
+        return real.relative_to(self.folder)
+
+    def stat(self, path: AnyPath, *, follow_last: bool = True) -> os.stat_result | None:
+        """The status of what is at a path, or None if nothing is."""
+        relative = self.resolve(path, follow_last=follow_last)
+        with _explained(path), suppress(FileNotFoundError, NotADirectoryError), self._entered(relative.parent) as at:
+            return os.stat(relative.name or ".", dir_fd=at, follow_symlinks=False)
+        return None
+
+    def open(self, path: AnyPath) -> BinaryIO:
+        """Open a regular file for reading. A pipe or a device is refused without waiting for it."""
+        relative = self.resolve(path)
+        with _explained(path), self._entered(relative.parent) as at:
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+            descriptor = os.open(relative.name or ".", flags, dir_fd=at)
+            try:
+                _require_regular(os.fstat(descriptor))
+            except OSError:
+                os.close(descriptor)
+                raise
+            return open(descriptor, "rb")
+
+    def write(self, path: AnyPath, data: bytes, *, overwrite: bool = True) -> None:
+        """Leave the old content or the new, and nothing between. Missing folders are made."""
+        with self.writing(path, overwrite=overwrite) as file, _explained(path):
+            file.write(data)
+
+    @contextmanager
+    def writing(self, path: AnyPath, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+        """A temporary file that takes the path's place if the block ends well, and is removed if not."""
+        relative = self.resolve(path)
+        temporary = f".{os.urandom(8).hex()}.tmp"
+        if before := self.stat(relative):
+            with _explained(path):
+                _require_regular(before)
+                if not overwrite:
+                    raise FileExistsError(errno.EEXIST, "")
+        with _explained(path):
+            at = self._open_folder(relative.parent, create=True)
+        try:
+            with _explained(path):
+                descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=at)
+            with open(descriptor, "w+b") as file:
+                yield file
+                with _explained(path):
+                    _settle(file, before)
+            with _explained(path):
+                if overwrite:
+                    os.replace(temporary, relative.name, src_dir_fd=at, dst_dir_fd=at)
+                else:
+                    os.link(temporary, relative.name, src_dir_fd=at, dst_dir_fd=at, follow_symlinks=False)
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary, dir_fd=at)
+            os.close(at)
+
+    def entries(self, path: AnyPath = ".") -> dict[str, os.stat_result]:
+        """What a folder holds, by name and in order. A symlink is described, not followed."""
+        relative = self.resolve(path)
+        if not relative.parts and not self.folder.exists():
+            return {}
+        found = {}
+        with _explained(path), self._entered(relative) as at:
+            for name in sorted(os.listdir(at)):
+                with suppress(FileNotFoundError):
+                    found[name] = os.stat(name, dir_fd=at, follow_symlinks=False)
+        return found
+
+    def walk(self, path: AnyPath = ".", *, skip: Callable[[str], bool] = lambda name: False) -> Iterator[str]:
+        """The regular files under a folder, relative to the root, leaving out symlinks and the names to `skip`."""
+        start = self.resolve(path)
+        pending = [(start, iter(self.entries(start).items()))]
+        while pending:
+            folder, remaining = pending[-1]
+            for name, status in remaining:
+                if skip(name):
+                    continue
+                if stat.S_ISREG(status.st_mode):
+                    yield str(folder / name)
+                elif stat.S_ISDIR(status.st_mode):
+                    with suppress(CallError):  # It has gone since, or is closed to us.
+                        pending.append((folder / name, iter(self.entries(folder / name).items())))
+                        break
+            else:
+                pending.pop()
+
+    def mkdir(self, path: AnyPath, *, parents: bool = True) -> None:
+        """Make a folder, unless it is there."""
+        relative = self.resolve(path)
+        if not parents and relative.parent.parts and not self.stat(relative.parent):
+            raise CallError("invalid_arguments", f"The folder that would hold {_quoted(path)} doesn't exist.")
+        with _explained(path):
+            os.close(self._open_folder(relative, create=True))
+
+    def remove(self, path: AnyPath, *, recursive: bool = False) -> None:
+        """Remove a file, a symlink (not its target), or a folder that is empty unless `recursive`."""
+        relative = self.resolve(path, follow_last=False)
+        if not relative.parts:
+            raise CallError("denied", f"{self.folder} itself can't be removed. Name something inside it.")
+        with _explained(path), self._entered(relative.parent) as at:
+            if not stat.S_ISDIR(os.stat(relative.name, dir_fd=at, follow_symlinks=False).st_mode):
+                os.unlink(relative.name, dir_fd=at)
+            elif recursive:
+                shutil.rmtree(relative.name, dir_fd=at)
+            else:
+                os.rmdir(relative.name, dir_fd=at)
+
+    @contextmanager
+    def _entered(self, relative: PurePath) -> Iterator[int]:
+        descriptor = self._open_folder(relative)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def _open_folder(self, relative: PurePath, *, create: bool = False) -> int:
+        flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+        if create:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.folder, flags)
+        for part in relative.parts:
+            outer = descriptor
+            try:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(part, dir_fd=outer)
+                descriptor = os.open(part, flags, dir_fd=outer)
+            finally:
+                os.close(outer)
+        return descriptor
+
+
+def real_path(path: Path, *, follow_last: bool = True) -> Path:
+    """Where an absolute path leads at this moment. Open the answer through a `Root`, as it can change."""
+    if len(str(path)) > _MAX_PATH_LENGTH:
+        raise CallError("invalid_arguments", f"A path can have at most {_MAX_PATH_LENGTH} characters.")
+    with _explained(path):
+        if b"\0" in os.fsencode(path):
+            raise ValueError("it has a null character")
+        if follow_last or path.name == "..":
+            return Path(os.path.realpath(path))
+        return Path(os.path.realpath(path.parent), path.name)
+
+
+def safe_filename(name: str, default: str = "file") -> str:
+    """A plain, visible name of modest length for a file that a stranger named. It keeps the extension."""
+    last = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    printable = "".join(letter for letter in last if letter.isprintable())
+    stem, extension = os.path.splitext(_UNSAFE_IN_NAME.sub("_", printable).lstrip(" .-").rstrip(" ."))
+    extension = extension[:20]
+    return stem.encode()[: _MAX_NAME_BYTES - len(extension.encode())].decode(errors="ignore") + extension or default
+
+
+def _require_regular(status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ENXIO, "")
+
+
+def _settle(file: BinaryIO, before: os.stat_result | None) -> None:
+    """Put a new file on the disk, with the permissions and owner of the one that it replaces."""
+    file.flush()
+    if before:
+        os.fchmod(file.fileno(), before.st_mode & 0o777)
+        with suppress(OSError):
+            os.fchown(file.fileno(), before.st_uid, before.st_gid)
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def _explained(path: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = _REASONS.get(error.errno or 0) or f"can't be used: {error.strerror or error}"
+        raise CallError("invalid_arguments", f"{_quoted(path)} {reason}.") from error
+    except (ValueError, RecursionError) as error:
+        raise CallError("invalid_arguments", f"{_quoted(path)} can't be used: {error}.") from error
+
+
+def _quoted(path: AnyPath) -> str:
+    return repr(shorten(os.fspath(path), 200))
