@@ -1,6 +1,7 @@
 """What a sandbox plugin implements."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import msgspec
 
@@ -8,7 +9,7 @@ from cellhost.context import Call
 from cellhost.errors import CallError, Result
 from cellhost.records import Policy, Source
 from cellhost.worker import values
-from cellhost.worker.protocol import Boot, Description, Failure, Limits
+from cellhost.worker.protocol import Boot, CellSpec, Description, Failure, Grant, Limits
 
 _decode_result = msgspec.json.Decoder(dict).decode
 
@@ -28,6 +29,10 @@ class Worker(ABC):
     def kill(self) -> None:
         """End the worker now, so that a waiting `describe` or `call` raises. Any thread may; mustn't block."""
 
+    def interrupt(self) -> bool:
+        """Ask a worker that ran out of time to say where it is, before `kill`. False if it can't; mustn't block."""
+        return False
+
     def stop(self) -> None:
         """End the worker in good order and free what it holds. Always the last call, even after `kill`."""
         self.kill()
@@ -40,6 +45,14 @@ class WorkerGoneError(CallError):
         super().__init__("crashed", message)
 
 
+class RefusedError(CallError):
+    """The sandbox refused the command something. `wanted` is the grant that would allow it, by the worker's word."""
+
+    def __init__(self, message: str, wanted: Grant, **details: Any) -> None:
+        super().__init__("denied", message, **details)
+        self.wanted = wanted
+
+
 class Sandbox(ABC):
     """A way to run one revision of one source under one policy."""
 
@@ -49,9 +62,16 @@ class Sandbox(ABC):
     reentrant: bool = False
     """Whether one worker takes any number of calls at once. The host then never times or kills it."""
 
+    startup_seconds: float = 3.0
+    """How long a worker may take to come up, on top of the policy's `load_timeout`."""
+
     @abstractmethod
     def start(self, class_name: str | None) -> Worker:
         """Start a worker for one class, or for all of them, without waiting for it to load."""
+
+    def start_cell(self, spec: CellSpec) -> Worker:
+        """Start a worker for a cell that is described already. Override it to honour `spec.resources`."""
+        return self.start(spec.class_name)
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Called once this revision's last worker has stopped."""
@@ -82,4 +102,6 @@ def decode_result(body: bytes, limits: Limits) -> Result:
 
 def failure_error(failure: Failure) -> CallError:
     details = {"traceback": failure.traceback} if failure.traceback else {}
+    if failure.wanted:
+        return RefusedError(failure.message, failure.wanted, **details)
     return CallError(failure.error_type, failure.message, **details)
