@@ -41,10 +41,14 @@ class Source(Struct, frozen=True, kw_only=True):
     """The modules of the package `components`, by path under `root`. Empty for an installed module."""
     read: tuple[str, ...] = ()
     """Its own files and folders, which its workers may read."""
+    requirements: tuple[str, ...] = ()
+    """The packages that its PEP 723 block asks for."""
     sandbox: "Sandbox | None" = None
     """Its own way to run, in place of `cellhost_open_sandbox`."""
     error: str | None = None
     """Why this revision can't load. The last good one serves meanwhile."""
+    pending: bool = False
+    """Whether `error` only says that the source is still starting, so that it is worth a short wait."""
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -72,6 +76,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     limits: Limits
     python_path: tuple[str, ...]
     """Where a worker's interpreter finds the host's packages."""
+    extra_path: tuple[str, ...] = ()
+    """The folders of the source's own packages, which come first. They are in `read` too."""
 
 
 class CellInfo(Struct, frozen=True, kw_only=True):
