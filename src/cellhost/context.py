@@ -128,7 +128,7 @@ class Call(Struct, kw_only=True, eq=False):
         )
 
     def agent(self, *, tools: Iterable[str] | None = None, **options: Any) -> "AgentLoop":
-        """An agent loop that never has more tools than the caller."""
+        """An agent loop that never has more tools than the caller, and takes its other defaults from it too."""
         from cellhost.agent import AgentLoop
 
-        return AgentLoop(self.host, tools=self.narrow(tools), **options)
+        return AgentLoop(self.host, tools=tools, caller=self, **options)

@@ -1,5 +1,32 @@
 """The agent loop: a model, a host's tools, and a conversation."""
 
+from cellhost.agent.conversations import Conversation, Conversations
+from cellhost.agent.events import (
+    CallFinished,
+    CallProgress,
+    CallStarted,
+    Event,
+    RunResult,
+    StopReason,
+    TextDelta,
+    ToolsChanged,
+    Usage,
+)
+from cellhost.agent.failures import ModelError
 from cellhost.agent.loop import AgentLoop
 
-__all__ = ["AgentLoop"]
+__all__ = [
+    "AgentLoop",
+    "CallFinished",
+    "CallProgress",
+    "CallStarted",
+    "Conversation",
+    "Conversations",
+    "Event",
+    "ModelError",
+    "RunResult",
+    "StopReason",
+    "TextDelta",
+    "ToolsChanged",
+    "Usage",
+]

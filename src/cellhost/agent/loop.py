@@ -1,48 +1,205 @@
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+"""`AgentLoop`: its options, and the sync and async ways to run it."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import msgspec
 
+from cellhost.agent import threads
+from cellhost.agent.catalog import Catalog
+from cellhost.agent.conversations import Conversations
+from cellhost.agent.endpoint import Endpoint, RequestForm, default_client
+from cellhost.agent.events import Emit, Event, RunResult
+from cellhost.agent.turn import Prompt, Turn
+from cellhost.context import Answer, Approval, Call, Cancellation
 from cellhost.errors import CellhostError
 from cellhost.host import Host
+from cellhost.settings.model import ModelSettings
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI, OpenAI
 
 
-class RunResult(NamedTuple):
-    text: str
+class RunOptions(TypedDict, total=False):
+    """The keywords of `run`, `arun`, `stream` and `astream`."""
+
+    session_id: str | None
+    """Continues, and stores, the conversation of this name. Cells get it too."""
+    platform_context: Mapping[str, Any] | None
+    """Passed to the cells, and never shown to the model."""
+    cancellation: Cancellation | None
+    """Ends the run from another thread, with the stop reason `cancelled`."""
 
 
 class AgentLoop:
+    """Has a model answer prompts with a host's tools. One loop can serve any number of runs at once.
+
+    An option that is left out comes from the `model` section of the host's settings.
+
+    Args:
+        client: By default, one made from `model.base_url` and the OPENAI_* environment variables.
+        system_prompt: Replaces the default one, which teaches the model to write its own tools.
+        tools: The only tools that the model may see and call. By default, all.
+        approve: Asks a person, before the host's own way is tried. It may be `async`.
+        request_options: More keywords for the client's `create()`, such as `temperature`.
+        max_steps: The most replies that one run may ask for.
+        max_total_tokens: A run that has used this many makes no further request.
+        max_history_tokens: About how much of the conversation a request holds.
+        max_result_chars: A longer result is cut, and kept whole in the workspace.
+        max_tools: The most tools that a request offers. The model can search for the rest.
+        strict: Whether to ask the provider to hold the model to the tools' schemas.
+        caller: The call whose rights and defaults this loop inherits. `Call.agent` sets it.
+    """
+
     def __init__(
         self,
         host: Host,
         model: str | None = None,
         *,
-        client: Any = None,
+        client: "OpenAI | AsyncOpenAI | None" = None,
+        system_prompt: str | None = None,
         tools: Iterable[str] | None = None,
-        max_steps: int = 25,
+        approve: Callable[[Approval], Answer | Awaitable[Answer | None] | None] | None = None,
+        request_options: Mapping[str, Any] | None = None,
+        max_steps: int | None = None,
+        max_total_tokens: int | None = None,
+        max_history_tokens: int | None = None,
+        max_result_chars: int | None = None,
+        max_tools: int | None = None,
+        strict: bool | None = None,
+        caller: Call | None = None,
     ) -> None:
-        from openai import OpenAI
+        parent = caller.parent if caller else None
+        caller = caller or Call(host=host, tool="")
+        self.host = host
+        self.depth: int = parent.depth + 1 if parent else 0
+        """How many loops stand above this one."""
+        self.system_prompt = system_prompt
+        self.tools = caller.narrow([tools] if isinstance(tools, str) else tools)
+        self.approve = approve or caller.approve
+        self.settings: ModelSettings = _override(
+            parent.settings if parent else host.settings.model,
+            name=model,
+            max_steps=max_steps,
+            max_total_tokens=max_total_tokens,
+            max_history_tokens=max_history_tokens,
+            max_result_chars=max_result_chars,
+            max_tools=max_tools,
+            strict=strict,
+        )
+        inherited = parent.request_options if parent else {}
+        self.request_options: dict[str, Any] = {**inherited, **(request_options or {})}
+        self.conversations: Conversations = parent.conversations if parent else Conversations(host)
+        self._form = RequestForm(self.model, self.settings.options, self.request_options)
+        self._endpoint: Endpoint = (
+            parent._endpoint if parent and not client else Endpoint(client or default_client(self.settings.base_url))
+        )
+        self._caller = caller if caller.tool else None
+        self._latest_catalog: Catalog | None = None
 
-        self._host = host
-        self._model = model or host.settings.model.name
-        self._client = client or OpenAI(base_url=host.settings.model.base_url)
-        self._allowed = None if tools is None else frozenset(tools)
-        self._max_steps = max_steps
+    @property
+    def model(self) -> str:
+        return self.settings.name
 
-    def run(self, prompt: str) -> RunResult:
-        messages: list[Any] = [{"role": "user", "content": prompt}]
-        for _ in range(self._max_steps):
-            tools: list[Any] = [
-                t for t in self._host.tools() if self._allowed is None or t["function"]["name"] in self._allowed
-            ]
-            reply = self._client.chat.completions.create(model=self._model, messages=messages, tools=tools)
-            message: Any = reply.choices[0].message
-            if not message.tool_calls:
-                return RunResult(message.content or "")
-            messages.append(message.to_dict())
-            for call in message.tool_calls:
-                result = self._host.call(call.function.name, call.function.arguments, allowed_tools=self._allowed)
-                messages.append(
-                    {"role": "tool", "tool_call_id": call.id, "content": msgspec.json.encode(result).decode()}
-                )
-        raise CellhostError(f"The model hadn't finished after {self._max_steps} steps.")
+    @property
+    def client(self) -> "OpenAI | AsyncOpenAI":
+        client: OpenAI | AsyncOpenAI = self._endpoint.client
+        return client
+
+    def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunResult:
+        """Go on until the model answers or a limit is reached. Raises `ModelError` if the model can't be asked."""
+        self._check_may_block()
+        turn = self._turn(prompt, options)
+        turn.interruptible = bool(options.get("cancellation") or self._caller)
+        return self._run(turn, options, None, stream=False)
+
+    def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
+        """`run`, as events that end with its result. Closing the generator cancels the run."""
+        self._check_may_block()
+        turn = self._turn(prompt, options)
+        events: SimpleQueue[Event | Future[RunResult]] = SimpleQueue()
+        running = threads.start(lambda: self._run(turn, options, events.put, stream=True))
+        running.add_done_callback(events.put)
+        try:
+            while not isinstance(event := events.get(), Future):
+                yield event
+        except BaseException:
+            turn.cancellation.cancel()
+            running.exception()  # The conversation is in order once the run has ended.
+            raise
+        yield running.result()
+
+    async def arun(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunResult:
+        """`run` for asyncio. Cancelling the task cancels the run."""
+        async with aclosing(self._events(prompt, options, stream=False)) as events:
+            [result] = [event async for event in events if isinstance(event, RunResult)]
+        return result
+
+    def astream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
+        """`stream` for asyncio."""
+        return self._events(prompt, options, stream=True)
+
+    async def _events(self, prompt: Prompt, options: RunOptions, stream: bool) -> AsyncGenerator[Event, None]:
+        import asyncio
+
+        turn = self._turn(prompt, options)
+        turn.event_loop = loop = asyncio.get_running_loop()
+        if not self._caller:
+            self._endpoint.event_loop = loop
+        events: asyncio.Queue[Event | Future[RunResult]] = asyncio.Queue()
+
+        def put(event: Event | Future[RunResult]) -> None:
+            with suppress(RuntimeError):  # The event loop may close before a cancelled run has ended.
+                loop.call_soon_threadsafe(events.put_nowait, event)
+
+        running = threads.start(lambda: self._run(turn, options, put if stream else None, stream))
+        running.add_done_callback(put)
+        try:
+            while not isinstance(event := await events.get(), Future):
+                yield event
+        except BaseException:
+            turn.cancellation.cancel()
+            with suppress(Exception):
+                await asyncio.wrap_future(running)
+            raise
+        yield running.result()
+
+    def _turn(self, prompt: Prompt, options: RunOptions) -> Turn:
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(
+                f"A run takes no keyword {min(unknown)!r}. It takes {', '.join(RunOptions.__annotations__)}."
+            )
+        context = options.get("platform_context") or (self._caller.platform_context if self._caller else None)
+        return Turn(self, prompt, options.get("session_id"), context)
+
+    def _run(self, turn: Turn, options: RunOptions, emit: Emit | None, stream: bool) -> RunResult:
+        outer = options.get("cancellation") or (self._caller.cancellation if self._caller else Cancellation())
+        with threads.on_cancel(outer, turn.cancellation.cancel):
+            return turn.run(emit, stream)
+
+    def _check_may_block(self) -> None:
+        if self._endpoint.is_async and self._endpoint.event_loop:
+            import asyncio
+
+            with suppress(RuntimeError):
+                if asyncio.get_running_loop() is self._endpoint.event_loop:
+                    raise CellhostError("This would block the event loop that the client runs on. Use arun or astream.")
+
+    def _catalog(self) -> Catalog:
+        catalog, snapshot = self._latest_catalog, self.host.snapshot
+        if catalog is None or catalog.snapshot is not snapshot:
+            catalog = self._latest_catalog = Catalog(
+                snapshot, self.tools, self.settings.max_tools, self.settings.strict
+            )
+        return catalog
+
+
+def _override(settings: ModelSettings, **options: Any) -> ModelSettings:
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        return msgspec.convert(msgspec.structs.asdict(settings) | given, ModelSettings)
+    except msgspec.ValidationError as error:
+        raise CellhostError(f"An option of the agent loop is wrong: {str(error).replace('$.', '')}.") from None

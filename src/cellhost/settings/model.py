@@ -11,6 +11,7 @@ FILE_NAME = "settings.yaml"
 STATE_FOLDER = ".cellhost"
 
 _Seconds = Annotated[float, Meta(gt=0, le=1e8)]
+_Count = Annotated[int, Meta(ge=1)]
 
 
 class SandboxSettings(Struct, frozen=True):
@@ -18,7 +19,7 @@ class SandboxSettings(Struct, frozen=True):
     timeout: _Seconds = 120
     load_timeout: _Seconds = 10
     idle_timeout: _Seconds = 300
-    max_workers: Annotated[int, Meta(ge=1)] = 64
+    max_workers: _Count = 64
     whitelist: tuple[str, ...] = ()
     grants: dict[str, Grant] = {}
 
@@ -32,8 +33,18 @@ class McpServerSettings(Struct, frozen=True):
 
 
 class ModelSettings(Struct, frozen=True):
+    """The agent loop's defaults. `AgentLoop` explains each."""
+
     name: str = "gpt-5"
     base_url: str | None = None
+    options: dict[str, Any] = {}
+    """Fields for the body of each request. Never its headers or address, so they can't redirect a key."""
+    max_steps: _Count = 50
+    max_total_tokens: _Count | None = None
+    max_history_tokens: _Count = 100_000
+    max_result_chars: Annotated[int, Meta(ge=500)] = 40_000
+    max_tools: Annotated[int, Meta(ge=2)] = 128
+    strict: bool = False
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,128 @@
+"""The tools that a request offers. Past the provider's limit, that is a choice of them and a way to find more."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain
+from typing import Annotated, Any
+
+import msgspec
+
+from cellhost.errors import CallError, Result, shorten
+from cellhost.registry.snapshot import Snapshot
+from cellhost.schema.strict import strict_tool
+
+_PAGE = 10
+_UNSPACED = "\u2e80-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_LONGEST_QUERY = 10_000
+
+
+class _Search(msgspec.Struct):
+    query: str | None = None
+    page: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
+class Catalog:
+    """The tools of one snapshot that a loop may use."""
+
+    def __init__(self, snapshot: Snapshot, allowed: frozenset[str] | None, limit: int, strict: bool) -> None:
+        self.snapshot = snapshot
+        offered = snapshot.offered
+        self.tools = offered if allowed is None else {name: offered[name] for name in offered if name in allowed}
+        self.finder: str | None = None
+        """The name of the tool that finds the others, if there are too many to offer."""
+        self._limit = limit
+        self._strict = strict
+        self._strict_json: dict[str, bytes] = {}
+        if len(self.tools) > limit:
+            self.finder = "find_tools"
+            while self.finder in snapshot.tools:
+                self.finder += "_"
+
+    def offer(self, recent: Iterable[str], prompt: str) -> bytes:
+        """The definitions, with commas between them, always in the registry's order."""
+        if not self.finder:
+            return self._all
+        lately = list(dict.fromkeys(name for name in recent if name in self.tools))
+        # What the model has just found or written comes first, or a tight limit would hide it.
+        wanted = chain(lately[:_PAGE], self._built_in, lately[: self._limit // 2], self._ranked(prompt), self.tools)
+        chosen: set[str] = set()
+        while len(chosen) < self._limit - 1:
+            chosen.add(next(wanted))
+        return b",".join([*map(self._json, sorted(chosen, key=self._positions.__getitem__)), self._finder_json])
+
+    def find(self, arguments: dict[str, Any]) -> Result:
+        """The finder's one command."""
+        try:
+            search = msgspec.convert(arguments, _Search, strict=False)
+        except msgspec.ValidationError as error:
+            return CallError("invalid_arguments", str(error)).result
+        query, size = (search.query or "").strip(), min(_PAGE, self._limit - 1)
+        matches = self._ranked(query) if query else list(self.tools)
+        start = ((search.page or 1) - 1) * size
+        found = [{"name": name, "description": shorten(self._about(name), 200)} for name in matches[start:][:size]]
+        note = "You can call these now." if found else "Try other words, or no query to page through every tool."
+        return {"tools": found, "matches": len(matches), "note": note}
+
+    @cached_property
+    def _all(self) -> bytes:
+        return b",".join(map(self._json, self.tools))
+
+    @cached_property
+    def _built_in(self) -> list[str]:
+        return [name for name, tool in self.tools.items() if tool.info.source.kind == "builtin"]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.tools)}
+
+    @cached_property
+    def _index(self) -> dict[str, dict[str, int]]:
+        """For each word, the tools that have it, and how much it counts there."""
+        index: dict[str, dict[str, int]] = defaultdict(dict)
+        for name in self.tools:
+            for weight, text in ((1, self._about(name)), (3, name)):
+                for word in _words(text):
+                    index[word][name] = weight
+        return dict(index)
+
+    @cached_property
+    def _finder_json(self) -> bytes:
+        properties = {
+            "query": {"type": "string", "description": "A tool's name, or words for what it should do."},
+            "page": {"type": "integer", "description": "Which page of the matches, from 1."},
+        }
+        function = {
+            "name": self.finder,
+            "description": "There are more tools than are listed here. Search all of them, then call any that fits.",
+            "parameters": {"type": "object", "properties": properties, "required": []},
+        }
+        return msgspec.json.encode({"type": "function", "function": function})
+
+    def _json(self, name: str) -> bytes:
+        if not self._strict:
+            return self.tools[name].definition_json
+        if name not in self._strict_json:
+            self._strict_json[name] = msgspec.json.encode(strict_tool(self.tools[name].info.definition))
+        return self._strict_json[name]
+
+    def _about(self, name: str) -> str:
+        return str(self.tools[name].info.definition["function"].get("description", ""))
+
+    def _ranked(self, query: str) -> list[str]:
+        """The tools that share a word with the query. Rare words count most, and a whole name more than any."""
+        scores: defaultdict[str, float] = defaultdict(float)
+        for word in _words(query[:_LONGEST_QUERY]):
+            for name, weight in (having := self._index.get(word, {})).items():
+                scores[name] += weight * math.log(1 + len(self.tools) / len(having))
+        for name in self.tools.keys() & re.findall(r"[\w-]+", query[:_LONGEST_QUERY], re.ASCII):
+            scores[name] = math.inf
+        return sorted(scores, key=lambda name: (-scores[name], self._positions[name]))
+
+
+def _words(text: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
+    return list(dict.fromkeys(word.removesuffix("s") for word in _WORD.findall(spaced.casefold())))

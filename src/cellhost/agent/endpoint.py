@@ -1,0 +1,149 @@
+"""Sends encoded requests through an openai client, sync or async.
+
+The client's `create()` walks every message and tool on each request, so this uses its `post`, which keeps
+the client's credentials, timeouts and retries.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from cellhost.agent import threads
+from cellhost.agent.failures import BadReplyError, ModelError, address_of, explain, missing_key
+from cellhost.agent.replies import Reply
+from cellhost.context import Cancellation
+from cellhost.errors import CellhostError
+from cellhost.worker.values import to_json
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from httpx2 import Response
+    from openai import OpenAI
+
+_CLIENT_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
+_RETRIES = 4
+
+
+def default_client(base_url: str | None) -> "OpenAI":
+    base_url = base_url or os.environ.get("OPENAI_BASE_URL", "").strip()
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    if not (key or base_url):
+        raise missing_key()
+    if base_url and not base_url.lower().startswith(("http://", "https://")):
+        raise ModelError("`model.base_url` or OPENAI_BASE_URL must start with http:// or https://.")
+    if not (key.isascii() and key.isprintable()):  # The HTTP library's own complaint would quote the key.
+        raise ModelError("OPENAI_API_KEY has a character that no key has. Paste it again.")
+    from httpx2 import InvalidURL
+    from openai import OpenAI
+
+    try:  # A local server needs no key, but the client insists on one.
+        return OpenAI(api_key=key or "none", base_url=base_url or "https://api.openai.com/v1", max_retries=_RETRIES)
+    except InvalidURL as error:
+        raise ModelError(f"`model.base_url` or OPENAI_BASE_URL is no address: {error}") from None
+
+
+class RequestForm:
+    """What all of a loop's requests have in common, encoded once.
+
+    `options` are keywords of `create()`, and win over `body`, which can hold only fields of the body.
+    """
+
+    def __init__(self, model: str, body: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+        self.model = model
+        self.client_options = {ours: options[theirs] for theirs, ours in _CLIENT_OPTIONS.items() if theirs in options}
+        fields = {key: options[key] for key in options if key not in _CLIENT_OPTIONS}
+        fields = {**body, **(fields.pop("extra_body", None) or {}), **fields}
+        if taken := sorted(fields.keys() & {"model", "messages", "tools"}):
+            raise CellhostError(f"The loop sets `{taken[0]}` itself. Take it out of the request options.")
+        self.stream: bool | None = fields.pop("stream", None)
+        """Whether to stream, if the options say."""
+        counting = fields.pop("stream_options", {"include_usage": True})
+        self._streamed = _members({"stream": True, "stream_options": counting})
+        self._with_tools = _members({key: fields.pop(key, None) for key in _NEED_TOOLS})
+        self._common = _members({"model": model, **fields})
+
+    def fill(self, messages: list[bytes], tools: bytes, stream: bool) -> bytes:
+        return b'{"messages":[%b]%b%b%b}' % (
+            b",".join(messages),
+            b',"tools":[%b]%b' % (tools, self._with_tools) if tools else b"",
+            self._common,
+            self._streamed if stream else b"",
+        )
+
+
+class Endpoint:
+    def __init__(self, client: Any) -> None:
+        import httpx2
+        import openai
+
+        self.client = client
+        self.address = address_of(client)
+        self.is_async = isinstance(client, openai.AsyncOpenAI)
+        self.event_loop: AbstractEventLoop | None = None
+        """Where an async client's connections live."""
+        azure = isinstance(client, openai.AzureOpenAI | openai.AsyncAzureOpenAI)
+        self._names_deployment = azure and "/deployments" not in client.base_url.path
+        self._failures = (openai.APIError, httpx2.HTTPError, BadReplyError)
+
+    def send(self, form: RequestForm, body: bytes, stream: bool, reply: Reply, stop: Cancellation | None) -> None:
+        """Fill in `reply`. Given `stop`, it returns as soon as that is cancelled."""
+        from httpx2 import Response
+
+        prefix = f"/deployments/{quote(form.model, safe='')}" if self._names_deployment else ""
+        options = {"security": {"bearer_auth": True}, **form.client_options}
+        post = {"path": f"{prefix}/chat/completions", "content": body, "stream": stream, "cast_to": Response}
+        try:
+            if self.is_async:
+                loop = self.event_loop
+                if not (loop and loop.is_running()):  # A kept connection would outlive this request's loop.
+                    options["headers"] = {**(options.get("headers") or {}), "Connection": "close"}
+                threads.wait_async(self._post_async(post, options, reply), loop, stop or Cancellation())
+            elif stop:
+                threads.wait(threads.start(lambda: self._post(post, options, reply, stop)), stop)
+            else:
+                self._post(post, options, reply, Cancellation())
+        except self._failures as error:
+            # Not chained, because the cause may quote the key.
+            raise explain(error, self.client, form.model) from None
+
+    def _post(self, post: dict[str, Any], options: dict[str, Any], reply: Reply, stop: Cancellation) -> None:
+        from httpx2 import EventSource
+
+        response: Response = self.client.post(**post, options=options)
+        try:
+            if not _is_stream(response):
+                response.read()
+                return reply.take_whole(response.text)
+            for event in EventSource(response, max_event_size=None):
+                if stop.cancelled:
+                    raise threads.RunCancelledError
+                reply.take_chunk(event.data)
+            reply.finish()
+        finally:
+            response.close()
+
+    async def _post_async(self, post: dict[str, Any], options: dict[str, Any], reply: Reply) -> None:
+        from httpx2 import EventSource
+
+        response: Response = await self.client.post(**post, options=options)
+        try:
+            if not _is_stream(response):
+                await response.aread()
+                return reply.take_whole(response.text)
+            async for event in EventSource(response, max_event_size=None):
+                reply.take_chunk(event.data)
+            reply.finish()
+        finally:
+            await response.aclose()
+
+
+def _is_stream(response: "Response") -> bool:
+    return response.headers.get("content-type", "").lower().startswith("text/event-stream")
+
+
+def _members(fields: Mapping[str, Any]) -> bytes:
+    """The fields that have a value, as more members of an open JSON object."""
+    return b"".join(b",%b:%b" % (to_json(key), to_json(value)) for key, value in fields.items() if value is not None)

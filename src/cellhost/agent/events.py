@@ -1,0 +1,88 @@
+"""What a run reports as it goes, and what it ends with. As JSON, each event has its tag in `type`."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from cellhost.errors import Result
+
+StopReason = Literal["done", "max_steps", "max_total_tokens", "cancelled", "length", "content_filter", "broken_calls"]
+
+
+class Usage(Struct, frozen=True):
+    """Tokens, as the server counted them. `input_tokens` includes `cached_tokens`."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+
+class TextDelta(Struct, frozen=True, tag="text"):
+    """The next piece of what the model says."""
+
+    text: str
+
+
+class CallStarted(Struct, frozen=True, tag="call_started"):
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+class CallProgress(Struct, frozen=True, tag="call_progress"):
+    """What a cell passed to `report_progress`."""
+
+    id: str
+    tool: str
+    message: str
+    done: float | None
+    total: float | None
+
+
+class CallFinished(Struct, frozen=True, tag="call_finished"):
+    """A call and its whole result, even if the model got only part of it."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+    result: Result
+    seconds: float
+
+
+class ToolsChanged(Struct, frozen=True, tag="tools_changed"):
+    """How the tools that the model may use have changed since the last request."""
+
+    version: int
+    added: tuple[str, ...]
+    updated: tuple[str, ...]
+    removed: tuple[str, ...]
+
+
+class RunResult(Struct, frozen=True, kw_only=True, tag="run_result"):
+    """The outcome of a run, and the last event of a stream."""
+
+    text: str
+    """What the model said in its last reply."""
+    stop_reason: StopReason
+    steps: int
+    """How many replies the model gave."""
+    usage: Usage
+    calls: tuple[CallFinished, ...]
+    """In the order in which the model asked for them."""
+    session_id: str | None
+
+
+Event = TextDelta | CallStarted | CallProgress | CallFinished | ToolsChanged | RunResult
+Emit = Callable[[Event], object]

@@ -1,0 +1,67 @@
+"""Work that a cancelled run can walk away from."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cellhost.context import Cancellation
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+_Value = TypeVar("_Value")
+
+
+class RunCancelledError(Exception):
+    """The run was cancelled while it waited."""
+
+
+def start(work: Callable[[], _Value]) -> Future[_Value]:
+    """Run on a daemon thread, since a pool's threads would hold up the exit for work that nobody waits for."""
+    future: Future[_Value] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="cellhost-agent", daemon=True).start()
+    return future
+
+
+@contextmanager
+def on_cancel(cancellation: Cancellation, callback: Callable[[], object]) -> Iterator[None]:
+    cancellation.add_callback(callback)
+    try:
+        yield
+    finally:
+        cancellation.remove_callback(callback)
+
+
+def wait(future: Future[_Value], cancellation: Cancellation) -> _Value:
+    woken = threading.Event()
+    future.add_done_callback(lambda _: woken.set())
+    with on_cancel(cancellation, woken.set):
+        woken.wait()
+    if future.cancel() or not future.done():
+        raise RunCancelledError
+    return future.result()
+
+
+def wait_async(
+    work: Coroutine[Any, Any, _Value], loop: "AbstractEventLoop | None", cancellation: Cancellation
+) -> _Value:
+    """Run a coroutine on another thread's event loop, or on one of its own. Cancellation stops it."""
+    import asyncio
+
+    async def alone() -> _Value:
+        return await asyncio.to_thread(wait_async, work, asyncio.get_running_loop(), cancellation)
+
+    if loop and loop.is_running():
+        return wait(asyncio.run_coroutine_threadsafe(work, loop), cancellation)
+    return start(lambda: asyncio.run(alone())).result()
