@@ -1,0 +1,43 @@
+"""The default plugin that gives the tools of the servers in `mcp_servers`."""
+
+from typing import TYPE_CHECKING
+
+from cellhost.hookspecs import hookimpl
+from cellhost.records import Source
+from cellhost.settings.model import Settings
+
+if TYPE_CHECKING:
+    from cellhost.host import Host
+    from cellhost.mcp.upstream import Upstream
+
+
+class McpDiscovery:
+    """Answers at once with what is known. Each server's own thread reloads the host when there is more."""
+
+    def __init__(self) -> None:
+        self._servers: dict[str, Upstream] = {}
+        self._stopping: list[Upstream] = []
+
+    @hookimpl
+    def cellhost_discover(self, settings: Settings, host: "Host") -> list[Source]:
+        for name, server in list(self._servers.items()):
+            if settings.mcp_servers.get(name) != server.config:
+                self._stop(name)
+        for name, config in settings.mcp_servers.items():
+            if name not in self._servers:
+                from cellhost.mcp.upstream import Upstream
+
+                self._servers[name] = Upstream(name, config, host)
+        return [source for server in self._servers.values() for source in server.sources]
+
+    @hookimpl
+    def cellhost_close(self) -> None:
+        for name in list(self._servers):
+            self._stop(name)
+        for server in self._stopping:
+            server.join()
+
+    def _stop(self, name: str) -> None:
+        server = self._servers.pop(name)
+        server.stop()
+        self._stopping = [*(other for other in self._stopping if other.is_alive), server]

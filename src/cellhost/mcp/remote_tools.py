@@ -1,0 +1,74 @@
+"""A server's tools as cells, and its answers as results."""
+
+import re
+from collections.abc import Callable
+from typing import Any, get_args
+
+from msgspec import Struct
+
+from cellhost.context import Call
+from cellhost.errors import CallError, ErrorType, Result
+from cellhost.files import digest
+from cellhost.sandbox.base import Sandbox, Worker
+from cellhost.worker.protocol import CellSpec, CommandSpec, Description, Schema
+
+_MAX_HEADLINE = 200
+
+
+class RemoteTool(Struct, frozen=True):
+    """One entry of a server's list. `fault` says why it can't be used."""
+
+    name: str
+    description: str = ""
+    schema: Schema = {}
+    fault: str | None = None
+
+
+def local_name(server: str, tool: str) -> str:
+    """`<server>_<tool>`. A name that must be altered is marked, so no tool's name depends on which others exist."""
+    mark = "" if re.fullmatch(r"[A-Za-z0-9_-]+", tool) else f"_{digest(tool.encode())[:8]}"
+    return f"{server}_{tool}{mark}"
+
+
+class RemoteSandbox(Sandbox, Worker):
+    """One tool of a server, which runs wherever the server does."""
+
+    reentrant = True
+
+    def __init__(self, server: str, tool: RemoteTool, send: Callable[[str, Call], Result]) -> None:
+        self._server = server
+        self._tool = tool
+        self._send = send
+
+    def start(self, class_name: str | None) -> Worker:
+        return self
+
+    def describe(self) -> Description:
+        tool = self._tool
+        # A cell's docstring is cut short in favour of its `help`, so the bulk goes in the command's summary.
+        headline, _, rest = tool.description.partition("\n")
+        if len(headline) > _MAX_HEADLINE:
+            headline, rest = "", tool.description
+        command = CommandSpec("call", tool.description, summary=rest or headline, schema=tool.schema)
+        return Description(cells=(CellSpec(local_name(self._server, tool.name), tool.name, headline, (command,)),))
+
+    def call(self, class_name: str, call: Call) -> Result:
+        return self._send(self._tool.name, call)
+
+    def kill(self) -> None:
+        """The connection belongs to the server, and outlasts any one tool."""
+
+
+def to_result(content: list[dict[str, Any]], structured: object, is_error: bool) -> Result:
+    """Text comes as text. Images, audio and resources stay the blocks that the server sent."""
+    parts = [block["text"] if block["type"] == "text" else block for block in content]
+    texts = [part for part in parts if isinstance(part, str)]
+    if is_error:
+        details = structured if isinstance(structured, dict) else {}
+        kind: Any = details.get("error_type")
+        message = details["error"] if isinstance(details.get("error"), str) else ""
+        message = message or "\n".join(texts) or "The tool failed, and didn't say why."
+        return details | CallError(kind if kind in get_args(ErrorType) else "exception", message).result
+    if structured is not None:
+        return structured if isinstance(structured, dict) else {"result": structured}
+    return {"result": "\n".join(texts) if len(texts) == len(parts) else parts}
