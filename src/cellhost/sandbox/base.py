@@ -86,6 +86,7 @@ def boot_message(source: Source, policy: Policy, class_name: str | None) -> Boot
         config=policy.config,
         data_dir=policy.data_dir,
         workspace=policy.workspace,
+        search_path=policy.extra_path,
         load_timeout=policy.load_timeout,
         limits=policy.limits,
     )

@@ -1,72 +1,154 @@
-"""Drains a worker's output into `logging` and a bounded file, so that a chatty cell never blocks."""
+"""Takes what a cell logs or prints to `logging` and to a bounded file."""
 
 import contextlib
 import logging
 import os
+import re
 import threading
+import time
+from collections.abc import Callable
 
 import msgspec
 
 from cellhost.worker.logs import MARK, LogLine
 
-_TAIL_BYTES = 2000
+_TAIL_CHARACTERS = 32 << 10
 _MAX_FILE_BYTES = 256 << 10
 _MAX_LINE_BYTES = 1 << 16
-_MAX_LINES_AT_ONCE = 200
+_MAX_LINES_A_SECOND = 2000
+_MAX_BYTES_A_SECOND = 20 << 20
+_LAST_WORDS_SECONDS = 0.5
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _decode_line = msgspec.json.Decoder(LogLine).decode
 
 
-class WorkerLog:
-    """Reads `fd` to its end, and then closes it."""
+class CellLog:
+    """A cell's log: the logger `cellhost.cells.<name>`, and the newest 256 KiB of `file`, if there is one."""
 
-    def __init__(self, name: str, file: str, fd: int) -> None:
+    def __init__(self, name: str, file: str) -> None:
         self.name = name
         self._file = file
+
+    @property
+    def logger(self) -> logging.Logger:
+        return logging.getLogger(f"cellhost.cells.{self.name}")
+
+    def write(self, level: int, message: str) -> None:
+        """Send a message to both."""
+        self.keep(_stamped(level, message))
+        self.logger.log(level, "%s", message)
+
+    def keep(self, text: str) -> None:
+        """Add to the file alone."""
+        if not self._file:
+            return
+        with contextlib.suppress(OSError):  # A read-only home keeps no logs.
+            os.makedirs(os.path.dirname(self._file), exist_ok=True)
+            with open(self._file, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+                log.write(_printable(text[-_MAX_FILE_BYTES:]).encode(errors="replace"))
+                if log.tell() > _MAX_FILE_BYTES:
+                    log.seek(-_MAX_FILE_BYTES // 2, os.SEEK_END)
+                    recent = log.read()
+                    log.truncate(0)
+                    log.write(recent.partition(b"\n")[2] or recent.decode(errors="ignore").encode())
+
+
+class WorkerLog(CellLog):
+    """Reads a worker's output from `fd` to its end, so that a chatty cell never blocks, and then closes it."""
+
+    def __init__(self, name: str, file: str, fd: int) -> None:
+        super().__init__(name, file)
         self._tail = ""
+        self._second = 0.0
+        self._allowance = 0
         self._thread = threading.Thread(target=self._drain, args=(fd,), name=f"cellhost-log-{name}", daemon=True)
         self._thread.start()
 
     def last_words(self) -> str:
         """The end of a dead worker's output."""
-        self._thread.join(0.5)
-        return self._tail.strip()
+        self._thread.join(_LAST_WORDS_SECONDS)
+        return _printable(self._tail)
 
     def _drain(self, fd: int) -> None:
         partial = b""
         with open(fd, "rb", buffering=0) as output:
             while chunk := output.read(1 << 16):
-                whole, _, partial = (partial + chunk).rpartition(b"\n")
+                whole, newline, partial = (partial + chunk).rpartition(b"\n")
                 if len(partial) > _MAX_LINE_BYTES:
-                    whole, partial = whole + b"\n" + partial, b""
-                self._record(whole)
-        self._record(partial)
+                    whole, newline, partial = whole + newline + partial, b"\n", b""
+                self._record(whole + newline)
+                time.sleep(len(chunk) / _MAX_BYTES_A_SECOND)  # A flood slows its writer, not the host.
+        self._record(partial and partial + b"\n")
 
     def _record(self, output: bytes) -> None:
-        lines = [_parse(line) for line in output.replace(MARK, b"\n" + MARK).splitlines() if line]
-        if not lines:
+        printed, *marked = output.split(MARK)
+        text = [self._printed(printed)]
+        for piece in marked:
+            line, _, printed = piece.partition(b"\n")
+            try:
+                record = _decode_line(line)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                printed = piece
+            else:
+                text.append(_stamped(record.level, record.message))
+                self._pass_on(record.level, [record.message])
+            text.append(self._printed(printed))
+        if whole := "".join(text):
+            self._tail = (self._tail + whole)[-_TAIL_CHARACTERS:]
+            self.keep(whole)
+
+    def _printed(self, output: bytes) -> str:
+        text = output.decode(errors="replace")
+        self._pass_on(logging.INFO, text.splitlines())
+        return text if not text or text.endswith("\n") else f"{text}\n"
+
+    def _pass_on(self, level: int, messages: list[str]) -> None:
+        logger = self.logger
+        if not messages or not logger.isEnabledFor(level):
             return
-        text = "".join(f"{line.message}\n" for line in lines)
-        self._tail = (self._tail + text)[-_TAIL_BYTES:]
-        append_to_log(self._file, text)
-        logger = logging.getLogger(f"cellhost.cells.{self.name}")
-        for line in lines[-_MAX_LINES_AT_ONCE:]:
-            logger.log(line.level, "%s", line.message)
+        if (now := time.monotonic()) - self._second >= 1:
+            self._second, self._allowance = now, _MAX_LINES_A_SECOND
+        before, self._allowance = self._allowance, self._allowance - len(messages)
+        for message in messages[: max(before, 0)]:
+            logger.log(level, "%s", _printable(message))
+        if self._allowance < 0 <= before:
+            logger.warning("Over %d lines in a second. The rest go to the log file only.", _MAX_LINES_A_SECOND)
 
 
-def append_to_log(file: str, text: str) -> None:
-    with contextlib.suppress(OSError):  # A read-only home keeps no logs.
-        os.makedirs(os.path.dirname(file), exist_ok=True)
-        with open(file, "a+b") as log:
-            log.write(text.encode(errors="replace"))
-            if log.tell() > _MAX_FILE_BYTES:
-                log.seek(-_MAX_FILE_BYTES // 2, os.SEEK_END)
-                recent = log.read()
-                log.truncate(0)
-                log.write(recent)
+def logger_in_host(name: Callable[[], str], file: str) -> logging.Logger:
+    """A logger for one cell in the host. It stands outside logging's tree, which every host in a process shares."""
+    logger = _OwnLogger("cellhost.cells", logging.DEBUG)
+    logger.addHandler(_Relay(name, file))
+    return logger
 
 
-def _parse(line: bytes) -> LogLine:
-    if line.startswith(MARK):
-        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-            return _decode_line(line[1:])
-    return LogLine(logging.INFO, line.decode(errors="replace"))
+class _OwnLogger(logging.Logger):
+    def isEnabledFor(self, level: int) -> bool:
+        """logging clears the cached answers only of the loggers in its tree."""
+        return level >= self.level
+
+
+class _Relay(logging.Handler):
+    def __init__(self, name: Callable[[], str], file: str) -> None:
+        super().__init__()
+        self._cell_name = name
+        self._file = file
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            log = CellLog(self._cell_name(), self._file)
+            log.keep(_stamped(record.levelno, self.format(record)))
+            record.name = log.logger.name
+            if log.logger.isEnabledFor(record.levelno):
+                log.logger.handle(record)
+        except Exception:
+            self.handleError(record)
+
+
+def _stamped(level: int, message: str) -> str:
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S')} {logging.getLevelName(level)} {message}\n"
+
+
+def _printable(text: str) -> str:
+    """Without the control characters by which a cell could take over the terminal that shows its log."""
+    return _CONTROLS.sub("", text)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import random
 import select
 import signal
 from abc import abstractmethod
@@ -15,16 +14,19 @@ from cellhost.errors import CallError, Result
 from cellhost.records import Policy, Source
 from cellhost.sandbox.base import Worker, WorkerGoneError, boot_message, decode_result, failure_error
 from cellhost.sandbox.log import WorkerLog
+from cellhost.sandbox.stack import split_stack
 from cellhost.worker.channel import Channel, FrameTooLargeError
-from cellhost.worker.protocol import MEGABYTE, Description, Failure, Kind, Progress, Request
+from cellhost.worker.protocol import MEGABYTE, Description, Failure, Kind, Progress
 from cellhost.worker.values import to_json
 
 _UNLOAD_SECONDS = 2.0
 _EXIT_SECONDS = 2.0
 _MAX_DESCRIPTION_BYTES = 8 * MEGABYTE
 _NEVER_BLOCKS_BYTES = 4096
+_STDERR_CHARACTERS = 2000
+_REQUEST, _RESULT = int(Kind.REQUEST), int(Kind.RESULT)  # An enum's members are slow to look up.
 _GARBAGE = (FrameTooLargeError, msgspec.DecodeError, UnicodeError, RecursionError)
-_call_numbers = random.Random()
+_encode = msgspec.json.Encoder().encode
 _decode_description = msgspec.json.Decoder(Description).decode
 _decode_failure = msgspec.json.Decoder(Failure).decode
 _decode_progress = msgspec.json.Decoder(Progress).decode
@@ -41,6 +43,7 @@ class RemoteWorker(Worker):
         self._log = WorkerLog(source.name, policy.log_file, fds[2])
         self._sent: Call | None = None
         self._number = 0
+        self._described = False
 
     @abstractmethod
     def _hang_up(self) -> None:
@@ -63,6 +66,7 @@ class RemoteWorker(Worker):
             description = _decode_description(body)
         except (EOFError, OSError, *_GARBAGE) as error:
             self._lose(garbled=isinstance(error, _GARBAGE))
+        self._described = True
         if len(description.cells) == 1:
             self._log.name = description.cells[0].name[:64]
         return description
@@ -70,11 +74,11 @@ class RemoteWorker(Worker):
     def call(self, class_name: str, call: Call) -> Result:
         try:
             if self._sent is not call:
-                self._send(call, _request(class_name, call))
+                self._send(call, encode_request(class_name, call))
             self._sent = None
             while True:
                 kind, number, body = self._channel.receive()
-                if number == self._number and kind == Kind.RESULT:
+                if number == self._number and kind == _RESULT:
                     return decode_result(body, self._limits)
                 if number == self._number and kind == Kind.FAILURE:
                     raise failure_error(_decode_failure(body))
@@ -89,7 +93,7 @@ class RemoteWorker(Worker):
 
     def answers_within(self, seconds: float, class_name: str, call: Call) -> bool:
         """Send a small call, and say whether its whole answer has come. `call` then collects it."""
-        if not hasattr(select, "poll") or len(request := _request(class_name, call)) > _NEVER_BLOCKS_BYTES:
+        if not hasattr(select, "poll") or len(request := encode_request(class_name, call)) > _NEVER_BLOCKS_BYTES:
             return False
         self._send(call, request)
         poller = select.poll()
@@ -97,7 +101,7 @@ class RemoteWorker(Worker):
         if poller.poll(seconds * 1000):
             with contextlib.suppress(EOFError):
                 self._channel.fill()
-        return self._channel.buffered_kind() == Kind.RESULT
+        return self._channel.buffered_kind() == _RESULT
 
     def stop(self) -> None:
         with contextlib.suppress(OSError):
@@ -108,8 +112,8 @@ class RemoteWorker(Worker):
         self._release()
 
     def _send(self, call: Call, request: bytes) -> None:
-        self._number = _call_numbers.getrandbits(32)
-        self._channel.send(Kind.REQUEST, self._number, request)
+        self._number = (self._number + 1) & 0xFFFFFFFF
+        self._channel.send(_REQUEST, self._number, request)
         self._sent = call
 
     def _lose(self, garbled: bool) -> NoReturn:
@@ -121,12 +125,23 @@ class RemoteWorker(Worker):
             cause = "was lost"
         else:
             cause = f"exited with status {status}" if status >= 0 else f"was killed by {_signal_name(-status)}"
-        output = self._log.last_words()
-        raise CallError("crashed", f"The cell's worker {cause}.", **({"stderr": output} if output else {})) from None
+        output, stack = split_stack(self._log.last_words(), self._boot)
+        details = {"stderr": output.strip()[-_STDERR_CHARACTERS:], "traceback": stack}
+        if stack and not self._described:  # A load error takes its place from the innermost frame.
+            details["stderr"] += "".join(f"\n{line}" for line in stack.replace(", in ", " in ").splitlines()[::-1])
+        told = {key: text for key, text in details.items() if text}
+        raise CallError("crashed", f"The cell's worker {cause}.", **told) from None
 
 
-def _request(class_name: str, call: Call) -> bytes:
-    return to_json(Request(class_name, call.command, call.arguments, call.session_id, call.platform_context))
+def encode_request(class_name: str, call: Call) -> bytes:
+    """A `Request`, as a tuple. Checked arguments are plain data, but the context is the caller's own."""
+    request = (class_name, call.command, call.arguments, call.session_id, call.platform_context)
+    if call.platform_context:
+        return to_json(request)
+    try:
+        return _encode(request)
+    except (TypeError, UnicodeError):  # A hook has changed the arguments.
+        return to_json(request)
 
 
 def _signal_name(number: int) -> str:

@@ -4,13 +4,14 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from time import monotonic
 
 from cellhost.context import Call, cancelled
 from cellhost.errors import CallError, Result
 from cellhost.records import Policy
 from cellhost.sandbox.base import Sandbox, Worker, WorkerGoneError
 from cellhost.sandbox.remote import RemoteWorker
-from cellhost.sandbox.supervisor import Slot, Supervisor
+from cellhost.sandbox.supervisor import Slot, Supervisor, host_closed
 from cellhost.worker.protocol import CellSpec, Description
 
 # An event loop waits this long for an answer, since handing the wait to a thread costs more than most calls.
@@ -56,14 +57,15 @@ class Crew:
         self._starting = threading.RLock()
 
     def describe(self) -> Description:
-        """Load the source. The worker stays for the first call, unless it holds several cells."""
+        """Load the source. The worker stays for the first call, unless it holds several cells or lacks resources."""
         if self.sandbox.reentrant:
             self._shared = self.sandbox.start(None)
             return self._shared.describe()
         description = self.supervisor.boot(slot := Slot(), self.sandbox, None, self.policy.load_timeout)
         with self.supervisor.lock:
-            if len(description.cells) == 1 and not (description.problems or slot.killed):
-                self._pool(description.cells[0]).adopt(slot)
+            cells = description.cells
+            if len(cells) == 1 and not (cells[0].resources or description.problems or slot.killed):
+                self._pool(cells[0]).adopt(slot)
             else:
                 self.supervisor.empty(slot)
         return description
@@ -92,6 +94,8 @@ class Crew:
                 self.supervisor.later(self.sandbox.close, after=stops)
 
     def shared_worker(self, class_name: str) -> Worker:
+        if self._shared:
+            return self._shared
         with self._starting:
             if self._shared is None:
                 worker = self.sandbox.start(None)
@@ -111,7 +115,7 @@ class Crew:
 
     def _pool(self, spec: CellSpec) -> "_Pool":
         pool = self._pools.get(spec.class_name) or self._pools.setdefault(spec.class_name, _Pool(self, spec))
-        pool.size = spec.concurrency
+        pool.spec = spec
         return pool
 
 
@@ -147,12 +151,12 @@ class _SharedTurn(Turn):
 
 
 class _Pool(Runner):
-    """Up to `size` workers for one cell, and the calls that wait for them."""
+    """Up to `spec.concurrency` workers for one cell, and the calls that wait for them."""
 
     def __init__(self, crew: Crew, spec: CellSpec) -> None:
         self.crew = crew
         self.class_name = spec.class_name
-        self.size = spec.concurrency
+        self.spec = spec
         self.free: list[Slot] = []
         self.waiting: deque[_PooledTurn] = deque()
         self._slots = 0
@@ -169,31 +173,36 @@ class _Pool(Runner):
             self.crew.calls += 1
             if self.free:
                 turn.take(self.free.pop())
-            elif self._slots < self.size:
+            elif self._slots < self.spec.concurrency:
                 self._slots += 1
                 turn.take(Slot())
             else:
-                turn.woken = threading.Event()
+                turn.woken, turn.since = threading.Event(), monotonic()
                 self.waiting.append(turn)
         return turn
 
     def hand_on(self, slot: Slot) -> None:
         """Give a slot to the next in line, or let it rest. The caller holds the lock."""
+        supervisor = self.crew.supervisor
         if self.waiting:
+            if supervisor.wanting_room and supervisor.wanting_room[0][0] < self.waiting[0].since:
+                supervisor.empty(slot)  # Another cell's call came first, and a busy cell mustn't starve it.
             self.waiting.popleft().take(slot)
         else:
             self.free.insert(len(self.free) if slot.worker else 0, slot)  # A live worker is picked first.
-            self.crew.supervisor.rest(slot, self.crew.policy.idle_timeout)
+            supervisor.rest(slot, self.crew.policy.idle_timeout)
 
 
 class _PooledTurn(Turn):
-    __slots__ = ("_call", "_pool", "_slot", "_supervisor", "woken")
+    __slots__ = ("_call", "_pool", "_slot", "_started", "_supervisor", "since", "woken")
+    since: float
 
     def __init__(self, pool: _Pool, call: Call) -> None:
         self._pool = pool
         self._call = call
         self._supervisor = pool.crew.supervisor
         self._slot: Slot | None = None
+        self._started = False
         self.woken: threading.Event | None = None
 
     def take(self, slot: Slot) -> None:
@@ -208,6 +217,7 @@ class _PooledTurn(Turn):
         slot = self._slot
         if not slot or not isinstance(slot.worker, RemoteWorker) or self._call.cancellation.cancelled:
             return False
+        self._started = True
         try:
             return slot.worker.answers_within(_BRIEF_SECONDS, self._pool.class_name, self._call)
         except OSError:  # The request went unread, so `run` may send it to a new worker.
@@ -233,11 +243,11 @@ class _PooledTurn(Turn):
             healthy = True
             return result
         except CallError as error:
-            healthy = error.error_type != "crashed"
             if cancellation.cancelled:
                 raise cancelled() from None
-            if self._slot and self._slot.killed and not self._supervisor.closed:
-                raise self._timeout(error) from None
+            healthy = error.error_type != "crashed"
+            if self._slot and self._slot.killed and not healthy:
+                raise host_closed() if self._supervisor.closed else self._timeout(error) from None
             raise
         finally:
             cancellation.remove_callback(self._cancel)
@@ -247,12 +257,15 @@ class _PooledTurn(Turn):
         slot, pool = self._slot, self._pool
         if slot is None or self._call.cancellation.cancelled:
             raise cancelled()
+        self._started = True
+        if self._call.cancellation.cancelled:  # It came just now, and `_cancel` may have seen nothing to stop.
+            raise cancelled()
         if slot.worker is None:
             crew = pool.crew
-            description = self._supervisor.boot(slot, crew.sandbox, pool.class_name, crew.policy.load_timeout)
+            description = self._supervisor.boot(slot, crew.sandbox, pool.spec, crew.policy.load_timeout)
             crew.confirm(description, pool.class_name)
             with self._supervisor.lock:
-                self._supervisor.set_due(slot, crew.policy.timeout)
+                self._supervisor.set_due(slot, 0 if slot.killed else crew.policy.timeout)
         assert slot.worker
         return slot.worker.call(pool.class_name, self._call)
 
@@ -265,7 +278,7 @@ class _PooledTurn(Turn):
 
     def _cancel(self) -> None:
         with self._supervisor.lock:
-            if self._slot:
+            if self._slot and self._started:
                 self._supervisor.kill(self._slot)
             elif self in self._pool.waiting:
                 self._pool.waiting.remove(self)
@@ -276,7 +289,7 @@ class _PooledTurn(Turn):
         with self._supervisor.lock:
             slot, self._slot = self._slot, None
             if slot:
-                if slot.killed or not healthy:
+                if slot.killed or (self._started and not healthy):
                     self._supervisor.empty(slot, kill=True)
                 self._pool.hand_on(slot)
             elif self in self._pool.waiting:

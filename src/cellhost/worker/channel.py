@@ -2,17 +2,11 @@
 
 import os
 import struct
-from typing import NamedTuple
 
 _HEADER = struct.Struct("<BII")
+_HEADER_SIZE = _HEADER.size
 _CHUNK = 1 << 16
 _LARGE_CHUNK = 1 << 20
-
-
-class Frame(NamedTuple):
-    kind: int
-    number: int
-    body: bytes
 
 
 class FrameTooLargeError(ValueError):
@@ -24,32 +18,33 @@ class Channel:
 
     def __init__(self, read_fd: int, write_fd: int, max_body: int = 1 << 32) -> None:
         self.read_fd = read_fd
-        self._write_fd = write_fd
+        self.write_fd = write_fd
         self._max_body = max_body
         self._unread = b""
 
     def send(self, kind: int, number: int, body: bytes) -> None:
-        frame = _HEADER.pack(kind, number, len(body)) + body
-        sent = os.write(self._write_fd, frame)
-        while sent < len(frame):
-            sent += os.write(self._write_fd, memoryview(frame)[sent:])
+        header = _HEADER.pack(kind, number, len(body))
+        for part in (header + body,) if len(body) < _CHUNK else (header, body):  # A large body isn't copied.
+            sent = os.write(self.write_fd, part)
+            while sent < len(part):
+                sent += os.write(self.write_fd, memoryview(part)[sent:])
 
-    def receive(self) -> Frame:
-        """Wait for the next frame. Raises `EOFError` if the other end closes first."""
-        while len(self._unread) < _HEADER.size:
-            self.fill()
-        kind, number, length = _HEADER.unpack_from(self._unread)
+    def receive(self) -> tuple[int, int, bytes]:
+        """Wait for the next frame's kind, number and body. Raises `EOFError` if the other end closes first."""
+        data = self._unread
+        while len(data) < _HEADER_SIZE:
+            data += self._read(_CHUNK)
+        kind, number, length = _HEADER.unpack_from(data)
         if length > self._max_body:
             raise FrameTooLargeError(f"a frame of {length} bytes")
-        end = _HEADER.size + length
-        body, self._unread = self._unread[_HEADER.size : end], self._unread[end:]
-        if missing := length - len(body):
-            parts = [body]
-            while missing:
-                parts.append(self._read(min(missing, _LARGE_CHUNK)))
-                missing -= len(parts[-1])
-            body = b"".join(parts)
-        return Frame(kind, number, body)
+        end = _HEADER_SIZE + length
+        body, self._unread = data[_HEADER_SIZE:end], data[end:]
+        if len(body) == length:
+            return kind, number, body
+        whole = bytearray(body)  # It grows with what arrives, whatever the header claims.
+        while missing := length - len(whole):
+            whole += self._read(min(missing, _LARGE_CHUNK))
+        return kind, number, bytes(whole)
 
     def fill(self) -> None:
         """Read once."""
@@ -57,10 +52,10 @@ class Channel:
 
     def buffered_kind(self) -> int | None:
         """The kind of the next frame, if the whole of it has been read already."""
-        if len(self._unread) < _HEADER.size:
+        if len(self._unread) < _HEADER_SIZE:
             return None
         kind, _, length = _HEADER.unpack_from(self._unread)
-        return int(kind) if len(self._unread) >= _HEADER.size + length else None
+        return int(kind) if len(self._unread) >= _HEADER_SIZE + length else None
 
     def _read(self, size: int) -> bytes:
         if data := os.read(self.read_fd, size):

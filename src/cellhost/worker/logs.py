@@ -2,6 +2,7 @@
 
 import logging
 import os
+from typing import Annotated
 
 import msgspec
 
@@ -10,7 +11,7 @@ _MAX_MESSAGE = 8000
 
 
 class LogLine(msgspec.Struct, array_like=True):
-    level: int
+    level: Annotated[int, msgspec.Meta(ge=0, le=logging.CRITICAL)]
     message: str
 
 
@@ -18,11 +19,14 @@ class _Forwarder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             message = self.format(record)[:_MAX_MESSAGE].encode(errors="replace").decode()
-            os.write(2, MARK + msgspec.json.encode(LogLine(record.levelno, message)) + b"\n")
+            line = LogLine(min(record.levelno, logging.CRITICAL), message)
+            os.write(2, MARK + msgspec.json.encode(line) + b"\n")
         except Exception:
             self.handleError(record)
 
 
-def forward_logs() -> None:
+def forward_logs(package: str) -> None:
+    """The host filters by level, so all goes out from `self.logger` and from the loggers of the cell's modules."""
     logging.getLogger().addHandler(_Forwarder())
-    logging.getLogger("cellhost.cells").setLevel(logging.DEBUG)
+    for name in ("cellhost.cells", package):
+        logging.getLogger(name).setLevel(logging.DEBUG)

@@ -3,6 +3,7 @@
 import builtins
 import faulthandler
 import io
+import math
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ from cellhost.worker.values import to_json
 
 _decode_boot = msgspec.json.Decoder(Boot).decode
 _decode_request = msgspec.json.Decoder(Request).decode
+_MAX_PROGRESS_MESSAGE = 4000
+_RESULT = int(Kind.RESULT)
 _INSTALLED = tuple(
     folder + os.sep for folder in (sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(__file__)))
 )
@@ -40,18 +43,27 @@ def serve(channel: Channel) -> NoReturn:
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         if isinstance(stop.code, str):
             print(stop.code, file=sys.stderr)
-    except BaseException:
-        traceback.print_exc(limit=-1)
+        _dump_stack(stop)
+    except BaseException as error:
+        traceback.print_exception(error, limit=0, chain=False)
+        _dump_stack(error)
     finally:
         os._exit(status & 0xFF)
+
+
+def _dump_stack(error: BaseException) -> None:
+    """In faulthandler's form, so that the host reads every death alike."""
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    lines = "".join(f'  File "{frame.filename}", line {frame.lineno} in {frame.name}\n' for frame in frames)
+    os.write(2, f"Stack (most recent call first):\n{lines}".encode("ascii", "backslashreplace"))
 
 
 class _Session:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._sending = threading.Lock()
-        self._pid = os.getpid()
-        self._boot = _decode_boot(channel.receive().body)
+        self._forked = False
+        self._boot = _decode_boot(channel.receive()[2])
         self._runtime = Runtime(self._boot, PACKAGE, _wait)
 
     def run(self) -> None:
@@ -65,14 +77,17 @@ class _Session:
             if isinstance(outcome, Failure):
                 self._send(Kind.FAILURE, number, to_json(outcome))
             else:
-                self._send(Kind.RESULT, number, outcome)
+                self._send(_RESULT, number, outcome)
 
     def _load(self) -> Description:
         sys.path[:0] = self._boot.search_path
         sys.dont_write_bytecode = True
         sys.stdout, sys.stderr = (_text_stream(1), _text_stream(2))
-        faulthandler.enable()
-        forward_logs()
+        faulthandler.enable(all_threads=False)
+        if sys.platform != "win32":
+            faulthandler.register(signal.SIGVTALRM, all_threads=False, chain=True)  # The host's "where are you?"
+            os.register_at_fork(after_in_child=self._drop_wire)
+        forward_logs(self._boot.module.partition(".")[0])
         if not self._boot.files:  # An installed cell may use Cellium's import path too.
             builtins.__import__ = self._runtime.importer.import_for_cell
         before = set(sys.modules)
@@ -80,6 +95,14 @@ class _Session:
         description = self._runtime.load()
         self._set_alarm(0)
         return msgspec.structs.replace(description, imported=self._editable_files(sys.modules.keys() - before))
+
+    def _drop_wire(self) -> None:
+        """A forked child mustn't write to the wire, or hold it open after the worker has died."""
+        if not self._forked:
+            self._forked = True
+            with open(os.devnull, "r+b") as nothing:
+                for fd in (self._channel.read_fd, self._channel.write_fd):
+                    os.dup2(nothing.fileno(), fd, inheritable=False)
 
     def _editable_files(self, modules: set[str]) -> tuple[str, ...]:
         files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in sorted(modules))
@@ -103,15 +126,20 @@ class _Session:
         os._exit(1)
 
     def _report(self, number: int, message: str, done: float | None, total: float | None) -> None:
-        done, total = (None if amount is None else float(amount) for amount in (done, total))
-        self._send(Kind.PROGRESS, number, to_json(Progress(str(message), done, total)))
+        done, total = (_amount(done), _amount(total))
+        self._send(Kind.PROGRESS, number, to_json(Progress(str(message)[:_MAX_PROGRESS_MESSAGE], done, total)))
 
-    def _send(self, kind: Kind, number: int, body: bytes) -> None:
-        if os.getpid() == self._pid:
+    def _send(self, kind: int, number: int, body: bytes) -> None:
+        if not self._forked:
             with self._sending:
                 self._channel.send(kind, number, body)
-        elif kind is not Kind.PROGRESS:  # A child that the cell forked has returned from the command too.
+        elif kind != Kind.PROGRESS:  # A child that the cell forked has returned from the command too.
             os._exit(0)
+
+
+def _amount(value: float | None) -> float | None:
+    """JSON has no infinity, so an endless total is an unknown one."""
+    return float(value) if value is not None and math.isfinite(float(value)) else None
 
 
 def _text_stream(fd: int) -> TextIO:

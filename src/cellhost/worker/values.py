@@ -1,6 +1,8 @@
 """Any Python value as JSON, within limits."""
 
+import gc
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,7 +29,16 @@ def _substitute(value: object) -> object:
     return str(value)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_substitute).encode
+def _substitute_harmlessly(value: object) -> object:
+    """An iterator can be read only once, so it is left to the slow road, which never starts over."""
+    if isinstance(value, Iterator):
+        raise TypeError
+    return _substitute(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_substitute_harmlessly).encode
+_pack = msgspec.msgpack.Encoder(enc_hook=_substitute_harmlessly).encode
+_PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
 def _plain(value: Any) -> Any:
@@ -40,7 +51,7 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {_plain(key if isinstance(key, str) else str(key)): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | Iterator):
         return [_plain(item) for item in value]
     try:
         return _plain(msgspec.to_builtins(value, enc_hook=_substitute))
@@ -52,30 +63,12 @@ def to_json(value: object) -> bytes:
     """Encode a value. Whatever has no JSON form becomes its `str()`."""
     try:
         encoded = _encode(value)
-    except (TypeError, UnicodeError):
-        return _encode(_plain(value))
-    # Infinities and NaN were written as null, which would misreport them.
-    if b"null" in encoded and _has_non_finite(value):
-        return _encode(_plain(value))
-    return encoded
-
-
-def _has_non_finite(value: object) -> bool:
-    return any(isinstance(item, float) and not math.isfinite(item) for level in _levels(value) for item in level)
-
-
-def _levels(value: object) -> Iterator[list[Any]]:
-    """A value, then its children, then theirs."""
-    level = [value]
-    while level:
-        yield level
-        below: list[Any] = []
-        for item in level:
-            if isinstance(item, dict):
-                below += item.values()
-            elif isinstance(item, list | tuple):
-                below += item
-        level = below
+        # JSON writes infinities and NaN as null, which would misreport them. MessagePack shows them without a walk.
+        if b"null" not in encoded or not _PACKED_NON_FINITE.search(_pack(value)):
+            return encoded
+    except (TypeError, UnicodeError, OverflowError):
+        pass
+    return _encode(_plain(value))
 
 
 def check_size(what: str, size: int, megabytes: float, setting: str) -> None:
@@ -92,8 +85,12 @@ def too_deep(what: str, limit: int) -> CallError:
 
 
 def check_nesting(what: str, value: object, encoded: bytes, limit: int) -> None:
+    """`value` is decoded JSON, in which an object refers to nothing but its children."""
     if len(encoded) <= 2 * limit:
         return
-    for depth, level in enumerate(_levels(value)):
-        if depth == limit and any(isinstance(item, dict | list | tuple) for item in level):
-            raise too_deep(what, limit)
+    level = [value]
+    for _ in range(limit):
+        if not (level := gc.get_referents(*level)):
+            return
+    if any(isinstance(item, dict | list) for item in level):
+        raise too_deep(what, limit)

@@ -1,0 +1,54 @@
+"""A cell's logger and output reach `logging` under its name, and a bounded file."""
+
+import logging
+from pathlib import Path
+
+from support import wait_until
+
+
+def heard(caplog):
+    return [
+        (record.levelname, record.getMessage()) for record in caplog.records if record.name == "cellhost.cells.cell"
+    ]
+
+
+def kept(host):
+    file = Path(host.cells()["cell"].policy.log_file)
+    return file.read_text() if file.exists() else ""
+
+
+def test_records_and_output_arrive_in_order_under_the_cells_name(rig, caplog):
+    caplog.set_level(logging.DEBUG, "cellhost.cells")
+    host = rig.start()
+    rig.run(
+        "self.logger.debug('100%s', '%'); print('out'); print('no newline', end='', file=sys.stderr)\n"
+        "logging.getLogger(__name__).info('two\\nlines'); self.logger.error('坏')"
+    )
+    wait_until(lambda: " ERROR 坏\n" in kept(host))
+    assert heard(caplog) == [
+        ("DEBUG", "100%"),
+        ("INFO", "out"),
+        ("INFO", "no newline"),
+        ("INFO", "two\nlines"),
+        ("ERROR", "坏"),
+    ]
+
+
+def test_a_flood_of_output_returns_normally_and_what_is_kept_is_bounded(rig, caplog):
+    caplog.set_level(logging.INFO, "cellhost.cells")
+    host = rig.start()
+    code = "sys.stderr.write('é' * 2**19); sys.stderr.write('line\\n' * 200_000); print('the end'); value = 1"
+    assert rig.run(code) == {"result": 1}
+    wait_until(lambda: kept(host).endswith("the end\n"))
+    assert len(kept(host).encode()) <= 256 << 10
+    assert len(heard(caplog)) < 100_000
+    assert any(level == "WARNING" and "log file only" in message for level, message in heard(caplog))
+
+
+def test_output_cannot_drive_the_terminal_or_break_the_reader(forked, caplog):
+    caplog.set_level(logging.INFO, "cellhost.cells")
+    host = forked.start()
+    result = forked.run(r"""os.write(2, b'\x1b[2J\xff\n\x1e[1e99,"a"]\n\x1e\xff\nend'); os._exit(1)""")
+    wait_until(lambda: kept(host).endswith("end\n"))
+    assert result["stderr"].endswith("end")
+    assert "\x1b" not in kept(host) + result["stderr"] + "".join(message for _, message in heard(caplog))

@@ -1,0 +1,147 @@
+"""The frame reader and the host's end of the protocol, fuzzed; and values as JSON."""
+
+import contextlib
+import dataclasses
+import datetime
+import decimal
+import json
+import os
+import socket
+import struct
+import tempfile
+
+import numpy
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cellhost import Call, CallError
+from cellhost.sandbox.remote import RemoteWorker
+from cellhost.worker.channel import Channel, FrameTooLargeError
+from cellhost.worker.values import check_nesting, to_json
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    max_leaves=12,
+)
+frames = st.tuples(st.integers(0, 255), st.integers(0, 2**32 - 1), st.binary(max_size=40))
+
+
+def framed(kind, number, body):
+    return struct.pack("<BII", kind, number, len(body)) + body
+
+
+def read_all(data, piece, max_body):
+    """The frames in `data` when it arrives `piece` bytes at a time, and what ended them."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(data)
+        theirs.shutdown(socket.SHUT_WR)
+        channel, found = Channel(ours.fileno(), ours.fileno(), max_body), []
+        read = channel._read
+        channel._read = lambda size: read(min(size, piece))
+        try:
+            while True:
+                found.append(channel.receive())
+        except (EOFError, FrameTooLargeError) as error:
+            return found, type(error)
+
+
+@given(st.lists(frames, max_size=6), st.integers(1, 99))
+def test_frames_survive_any_fragmentation(sent, piece):
+    assert read_all(b"".join(framed(*frame) for frame in sent), piece, 40) == (sent, EOFError)
+
+
+@settings(max_examples=500)
+@given(st.lists(st.binary(max_size=12) | frames.map(lambda frame: framed(*frame))), st.integers(1, 99))
+def test_the_reader_invents_nothing_from_any_bytes(parts, piece):
+    data = b"".join(parts)
+    found, ending = read_all(data, piece, 30)
+    consumed = b"".join(framed(*frame) for frame in found)
+    assert data.startswith(consumed)
+    rest = data[len(consumed) :]
+    length = int.from_bytes(rest[5:9], "little") if len(rest) >= 9 else 0
+    assert ending is (FrameTooLargeError if length > 30 else EOFError)
+    assert length > 30 or len(rest) < 9 + length
+
+
+class Recording(RemoteWorker):
+    """A worker whose whole output is given beforehand."""
+
+    def kill(self): ...
+    def _hang_up(self): ...
+    def _release(self): ...
+
+    def _exit_status(self, seconds):
+        return 0
+
+
+def test_any_bytes_from_a_worker_give_a_result_or_a_call_error(forked):
+    host = forked.start()
+    cell = host.cells()["cell"]
+    bodies = st.binary(max_size=20) | json_values.map(lambda value: json.dumps(value).encode())
+    bodies |= st.sampled_from(
+        [b"[" * 99_999, b'{"a":' * 99_999, b'{"a":1e999}', b'{"error_type":"denied","message":""}']
+    )
+    plausible = st.builds(framed, st.integers(2, 7), st.integers(0, 2), bodies)
+
+    @settings(max_examples=300)
+    @given(st.lists(plausible | st.binary(max_size=12), max_size=4), st.binary(max_size=50), st.booleans())
+    def check(parts, stderr, describing):
+        log, their_log = os.pipe()
+        os.write(their_log, stderr)
+        os.close(their_log)
+        with tempfile.TemporaryFile(buffering=0) as output, open(os.devnull, "wb") as nothing:
+            output.write(b"".join(parts))
+            output.seek(0)
+            worker = Recording(cell.source, cell.policy, None, (output.fileno(), nothing.fileno(), log))
+            with contextlib.suppress(CallError):
+                if describing:
+                    assert isinstance(worker.describe().cells, tuple)
+                else:
+                    result = worker.call("Cell", Call(host=host, tool="cell", on_progress=print))
+                    assert isinstance(result, dict)
+                    assert struct.pack("<BI", 5, 1) in b"".join(parts)
+
+    check()
+
+
+@given(json_values)
+def test_plain_data_is_unchanged(value):
+    assert json.loads(to_json(value)) == value
+
+
+def depth(value):
+    if isinstance(value, dict | list):
+        return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
+    return 0
+
+
+@given(json_values, st.integers(2, 4))
+def test_nesting_is_refused_exactly_past_the_limit(value, limit):
+    with pytest.raises(CallError) if depth([value]) > limit else contextlib.nullcontext():
+        check_nesting("It", [value], to_json([value]), limit)
+
+
+@dataclasses.dataclass
+class Box:
+    inside: object
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: [float("nan"), None, -float("inf")], ["nan", None, "-inf"]),
+        (lambda: Box(float("inf")), {"inside": "inf"}),
+        (lambda: {float("inf")}, ["inf"]),
+        (lambda: numpy.array([1.0, numpy.nan]), [1.0, "nan"]),
+        (lambda: [iter("ab"), {(1, 2): 3}], [["a", "b"], {"(1, 2)": 3}]),
+        (lambda: [Box(iter("ab")), None, float("nan")], [{"inside": ["a", "b"]}, None, "nan"]),
+        (lambda: [10**30, None], [10**30, None]),
+        (lambda: "a\ud800", "a?"),
+        (lambda: {datetime.date(2020, 1, 2): decimal.Decimal("1.50")}, {"2020-01-02": "1.50"}),
+    ],
+)
+def test_no_value_is_lost_or_misreported(make, expected):
+    assert json.loads(to_json(make())) == expected
