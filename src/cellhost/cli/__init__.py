@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from cellhost import __version__
-from cellhost.errors import CellhostError
+from cellhost.errors import CellhostError, did_you_mean
 
 
 class _Commands(click.Group):
@@ -17,18 +17,28 @@ class _Commands(click.Group):
         return sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0] != "_")
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        from cellhost.errors import did_you_mean
-
         if cmd_name not in (names := self.list_commands(ctx)):
             ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, names)}")
         command: click.Command = import_module(f"cellhost.cli.commands.{cmd_name}").command
         return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Take --home after the subcommand too."""
+        for index, word in enumerate(args[: args.index("--")] if "--" in args else args):
+            if word.partition("=")[0] == "--home":
+                end = index + (1 if "=" in word else 2)
+                return super().parse_args(ctx, args[index:end] + args[:index] + args[end:])
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except CellhostError as error:
             raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
 
 
 @click.group("cellhost", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

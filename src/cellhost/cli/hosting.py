@@ -1,5 +1,7 @@
 """Opens the home that the command line names."""
 
+import logging
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -10,11 +12,14 @@ from typing import Any
 import click
 
 from cellhost.cli.terminal import ask_at_terminal, printable
-from cellhost.context import Approver
-from cellhost.errors import CellhostError
+from cellhost.context import Answer, Approval, Approver
+from cellhost.errors import CellhostError, did_you_mean
 from cellhost.host import Host
+from cellhost.records import Source
+from cellhost.settings.model import source_name
 
 _QUIET_START_SECONDS = 0.5
+_FEW_CELLS = 30
 
 
 def named_home() -> Path | None:
@@ -22,22 +27,78 @@ def named_home() -> Path | None:
     return home
 
 
+def home_folder() -> Path:
+    home = (named_home() or Path()).expanduser()
+    if not home.is_dir():
+        raise CellhostError(f"There is no folder {home}. `cellhost init {home}` makes a home there.")
+    return home.resolve()
+
+
 def open_host(
-    *, watch: bool = False, approve: Approver | None = ask_at_terminal, plugins: Iterable[object] = ()
+    *,
+    watch: bool = False,
+    approve: Approver | None = ask_at_terminal,
+    plugins: Iterable[object] = (),
+    cache: bool = True,
+    wait: bool = True,
 ) -> Host:
-    """A host that closes when the command ends. Faults in its settings and plugins are told on stderr."""
-    if (home := named_home()) and not home.expanduser().is_dir():
-        raise CellhostError(f"There is no folder {home}. `cellhost --home {home} init` makes one.")
+    """A host that closes when the command ends. Faults in its settings and plugins are told on stderr.
+
+    With `wait`, MCP servers get a moment to connect.
+    """
+    home = home_folder() if named_home() else None
+    if any(name.startswith("OTEL_") for name in os.environ):
+        from cellhost.telemetry import plugins_from_environment
+
+        plugins = [*plugins, *plugins_from_environment()]
+    _show_installs()
     with _LoadingBar() as bar:
-        host = Host(home, watch=watch, approve=approve, plugins=plugins, on_loading=bar.update)
+        host = Host(home, watch=watch, approve=approve, plugins=plugins, cache=cache, on_loading=bar.update)
+    click.get_current_context().with_resource(host)
     for error in host.errors():
         if error.stage in ("settings", "plugin"):
             click.echo(f"Warning: {printable(str(error))}", err=True)
-    return click.get_current_context().with_resource(host)
+    if wait:
+        host.wait_for_sources()
+    return host
+
+
+def without_installs(answer: Answer | None = None, unless_for: str | None = None) -> Approver:
+    """Ask at the terminal, but not about the packages of cells that this command has no use for."""
+    return lambda approval: answer if _is_other_install(approval, unless_for) else ask_at_terminal(approval)
+
+
+def _is_other_install(approval: Approval, name: str | None) -> bool:
+    return approval.kind == "install" and approval.tool != name
+
+
+def find_source(host: Host, name: str) -> Source:
+    """The source of the tool with this name, or else the source with it."""
+    cells, sources = host.cells(), host.sources()
+    if name in cells:
+        return cells[name].source
+    for source in sources:
+        if name == source.origin or source_name(name) == source.name:
+            return source
+    hint = did_you_mean(name, [*cells, *(source.name for source in sources)])
+    raise CellhostError(f"There is no cell {name!r}.{hint or ' `cellhost list` shows them.'}")
+
+
+def require_trust(host: Host) -> None:
+    """Changing rights is pointless while the settings that hold them are not applied."""
+    if any(error.stage == "settings" for error in host.errors()):
+        raise CellhostError("Nothing was changed, since the home isn't trusted.")
+
+
+def _show_installs() -> None:
+    logger, handler = logging.getLogger("cellhost.install"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    click.get_current_context().call_on_close(lambda: logger.removeHandler(handler))
 
 
 class _LoadingBar(ExitStack):
-    """Appears only if loading takes long enough to notice."""
+    """Appears only if loading many cells takes long enough to notice."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,7 +106,8 @@ class _LoadingBar(ExitStack):
         self._bar: Any = None
 
     def update(self, done: int, total: int) -> None:
-        if self._bar is None and monotonic() - self._started > _QUIET_START_SECONDS and sys.stderr.isatty():
+        slow = monotonic() - self._started > _QUIET_START_SECONDS and total > _FEW_CELLS
+        if self._bar is None and slow and sys.stderr.isatty():
             bar = click.progressbar(length=total, label="Loading cells", show_pos=True, file=sys.stderr)
             self._bar = self.enter_context(bar)
         if self._bar:

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
-def print_json(value: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+def print_json(value: object, indent: int = 2) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=indent))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], style: str = "bold") -> "Table":

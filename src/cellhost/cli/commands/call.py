@@ -5,27 +5,35 @@ import click
 import msgspec
 
 from cellhost.calls.mending import types_of
-from cellhost.cli.hosting import open_host
+from cellhost.cli.grant_flags import check_paths_exist, grant_flags
+from cellhost.cli.hosting import find_source, open_host, without_installs
 from cellhost.cli.output import print_json
 from cellhost.cli.terminal import printable
 from cellhost.errors import is_failure
 from cellhost.records import CellInfo
 from cellhost.schema.portable import json_type
 from cellhost.schema.tool import parameters_of
-from cellhost.worker.protocol import Progress
+from cellhost.worker.protocol import Grant, Progress
 
 
 @click.command("call")
 @click.argument("target", metavar="TOOL[.COMMAND]")
 @click.argument("pairs", nargs=-1, metavar="[NAME=VALUE]...")
-def command(target: str, pairs: tuple[str, ...]) -> None:
+@grant_flags
+def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
     """Call a tool and print its result as JSON. Exits with 1 if the call fails.
 
     Each value is read by its parameter's type; write lists and objects as JSON. A single argument that is
-    a JSON object, or - to read one from standard input, gives all the values at once.
+    a JSON object, or - to read one from standard input, gives all the values at once. The flags grant
+    rights for this call alone.
     """
     tool, _, name = target.partition(".")
-    host = open_host()
+    host = open_host(approve=without_installs(unless_for=tool), wait=False)
+    if tool not in host.cells():
+        host.wait_for_sources()
+    if grant != Grant():
+        check_paths_exist(grant)
+        host.grant(find_source(host, tool).name, grant)
     arguments = _arguments(pairs, host.cells().get(tool), name)
     result = host.call(tool, ({"command": name} if name else {}) | arguments, on_progress=_show_progress)
     print_json(result)

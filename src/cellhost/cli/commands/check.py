@@ -1,0 +1,27 @@
+import click
+
+from cellhost.cli.hosting import open_host, without_installs
+from cellhost.cli.output import json_option, print_json, show, table
+from cellhost.schema.provider_rules import problems
+
+
+@click.command("check")
+@click.option("--install", is_flag=True, help="Install the packages that cells declare, without asking.")
+@json_option
+def command(install: bool, as_json: bool) -> None:
+    """Load every cell afresh and check its schema against providers' rules. Exits with 1 on a fault."""
+    host = open_host(approve=without_installs(True if install else None), cache=False)
+    cells = host.cells().values()
+    faults: list[tuple[str, str, str]] = [(error.source, error.stage, error.message) for error in host.errors()]
+    faults += [(cell.source.origin, "provider", text) for cell in cells for text in problems(cell.definition)]
+    warnings = [(cell.source.origin, "warning", text) for cell in cells for text in cell.spec.warnings]
+    if as_json:
+        keys = ("source", "stage", "message")
+        found = {"faults": faults, "warnings": warnings}
+        print_json({name: [dict(zip(keys, row, strict=True)) for row in rows] for name, rows in found.items()})
+    else:
+        if faults or warnings:
+            show(table(["Source", "Stage", "Finding"], faults + warnings), "")
+        show(f"Tools: {len(cells)}. Faults: {len(faults)}. Warnings: {len(warnings)}.")
+    if faults:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,37 @@
+import click
+
+from cellhost.cli.hosting import open_host, require_trust, without_installs
+from cellhost.discovery.builtin import BUILTIN_CELLS
+from cellhost.errors import CellhostError, did_you_mean
+from cellhost.settings.editing import edit_settings
+from cellhost.settings.model import source_name
+
+
+@click.command("eject")
+@click.argument("name")
+def command(name: str) -> None:
+    """Copy a built-in cell into components/ for editing, and whitelist the copy."""
+    files_by_name = {tool: file for file, tool in BUILTIN_CELLS.items()} | {file: file for file in BUILTIN_CELLS}
+    if not (stem := files_by_name.get(source_name(name))):
+        known = ", ".join(sorted(BUILTIN_CELLS.values()))
+        raise CellhostError(
+            f"{name} is not a built-in cell.{did_you_mean(name, files_by_name) or f' They are: {known}.'}"
+        )
+    host = open_host(approve=without_installs())
+    require_trust(host)
+    components = host.settings.components_dir
+    source = next(source for source in host.sources() if (source.kind, source.name) == ("builtin", stem))
+    copies = {components / path: content for path, content in source.files.items()}
+    clashes = [str(path) for path, content in copies.items() if path.exists() and path.read_bytes() != content]
+    # The whitelist goes by name, so anything else of that name would come to be trusted.
+    clashes += [error.source for error in host.errors() if source_name(error.source) == stem]
+    if source.origin.startswith("components/"):
+        clashes.append(source.origin)
+    if clashes:
+        raise CellhostError(f"{clashes[0]} is there already, so nothing was copied.")
+    for path, content in copies.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    entry = f"components/{stem}.py" if f"{stem}.py" in source.files else f"components/{stem}"
+    edit_settings(host.home, lambda editor: editor.update_list(["sandbox", "whitelist"], add=[entry]))
+    click.echo(f"{entry} is yours to edit, and runs in the host. Delete it to get the built-in back.")

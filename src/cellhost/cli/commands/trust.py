@@ -1,0 +1,13 @@
+import click
+
+from cellhost.cli.hosting import home_folder
+from cellhost.settings import trust
+
+
+@click.command("trust")
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+def command(revoke: bool) -> None:
+    """Trust the home in this folder, so that its grants, whitelist, servers and keys apply."""
+    home = home_folder()
+    trust.forget(home) if revoke else trust.remember(home)
+    click.echo(f"{home} is {'no longer ' * revoke}trusted.")

@@ -1,0 +1,42 @@
+"""The flags that spell a grant, for `grant` and `call`."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from cellhost.worker.protocol import Grant
+
+_OPTIONS = [
+    click.option("--network", is_flag=True, help="Allow the network."),
+    click.option("--env", multiple=True, metavar="NAME", help="Pass on this environment variable."),
+    click.option("--read", multiple=True, metavar="PATH", help="Allow reading this file or folder."),
+    click.option("--write", multiple=True, metavar="PATH", help="Allow writing to this file or folder."),
+    click.option(
+        "--timeout", type=click.FloatRange(0, 1e8, min_open=True), metavar="SECONDS", help="A command's time."
+    ),
+    click.option("--memory-mb", type=click.IntRange(1), metavar="MB", help="A worker's memory."),
+]
+
+
+def grant_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags to a command, which gets them as one `grant`."""
+
+    @functools.wraps(command)
+    def with_grant(**options: Any) -> None:
+        values = {name: options.pop(name) for name in Grant.__struct_fields__}
+        for key in ("read", "write"):
+            values[key] = tuple(path if path.startswith("~") else os.path.abspath(path) for path in values[key])
+        if assignment := next((name for name in values["env"] if "=" in name), None):
+            raise click.UsageError(f"--env takes only a name. Set {assignment.partition('=')[0]} in the environment.")
+        command(grant=Grant(**values), **options)
+
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_OPTIONS), with_grant)
+
+
+def check_paths_exist(grant: Grant) -> None:
+    for path in grant.read + grant.write:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise click.UsageError(f"{path} doesn't exist, and the sandbox can only allow what does.")
