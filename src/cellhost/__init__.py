@@ -26,13 +26,16 @@ if TYPE_CHECKING:
     from cellhost.records import Policy as Policy
     from cellhost.records import RegistryChange as RegistryChange
     from cellhost.records import Source as Source
+    from cellhost.sandbox.base import RefusedError as RefusedError
     from cellhost.sandbox.base import Sandbox as Sandbox
     from cellhost.sandbox.base import Worker as Worker
+    from cellhost.sandbox.base import WorkerGoneError as WorkerGoneError
     from cellhost.sandbox.command import CommandSandbox as CommandSandbox
     from cellhost.settings.model import Settings as Settings
     from cellhost.worker.protocol import CellSpec as CellSpec
     from cellhost.worker.protocol import CommandSpec as CommandSpec
     from cellhost.worker.protocol import Description as Description
+    from cellhost.worker.protocol import Grant as Grant
     from cellhost.worker.protocol import ParameterSpec as ParameterSpec
     from cellhost.worker.protocol import Progress as Progress
 
@@ -46,10 +49,10 @@ _EXPORTS = {
     "hookspecs": ["hookimpl"],
     "host": ["Host"],
     "records": ["CellInfo", "LoadError", "ModelExchange", "Policy", "RegistryChange", "Source"],
-    "sandbox.base": ["Sandbox", "Worker"],
+    "sandbox.base": ["RefusedError", "Sandbox", "Worker", "WorkerGoneError"],
     "sandbox.command": ["CommandSandbox"],
     "settings.model": ["Settings"],
-    "worker.protocol": ["CellSpec", "CommandSpec", "Description", "ParameterSpec", "Progress"],
+    "worker.protocol": ["CellSpec", "CommandSpec", "Description", "Grant", "ParameterSpec", "Progress"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -14,17 +14,21 @@ _Entries = dict[str, tuple[str, msgspec.Raw]]
 
 
 class Cache:
-    """Holds one value for each name, so it doesn't grow as cells are edited. A damaged file is rebuilt."""
+    """Holds one value for each name, so it doesn't grow as cells are edited.
 
-    def __init__(self, path: Path) -> None:
+    A file that is damaged, or was written under another `stamp`, is rebuilt.
+    """
+
+    def __init__(self, path: Path, stamp: str, read: bool = True) -> None:
+        self._stamp = stamp.encode()
         self._path = path
         self._lock = threading.Lock()
         self._entries: _Entries = {}
         self._used: set[str] = set()
         self._dirty = False
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            checksum, _, body = path.read_bytes().partition(b"\n")
-            if checksum == digest(body).encode():
+            checksum, _, body = (path.read_bytes() if read else b"").partition(b"\n")
+            if checksum == digest(self._stamp, body).encode():
                 self._entries = msgspec.json.decode(body, type=_Entries)
 
     def get(self, name: str, key: str, decoder: "msgspec.json.Decoder[_Value]") -> _Value | None:
@@ -52,4 +56,4 @@ class Cache:
         body = msgspec.json.encode(entries)
         with contextlib.suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, digest(body).encode() + b"\n" + body, durable=False)
+            write_atomically(self._path, digest(self._stamp, body).encode() + b"\n" + body, durable=False)

@@ -33,8 +33,8 @@ def python_path() -> tuple[str, ...]:
 
 
 def cellhost_stamp() -> str:
-    """Changes with any of cellhost's own code, since an editable install keeps its version."""
-    signatures = []
+    """Changes with Python and with any of cellhost's own code, since an editable install keeps its version."""
+    signatures: list[object] = [sys.version]
     for folder, subfolders, names in os.walk(PACKAGE_DIR):
         subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
         signatures += [signature(os.path.join(folder, name)) for name in sorted(names)]

@@ -33,6 +33,9 @@ class CallError(CellhostError):
         self.error_type = error_type
         self.details = details
 
+    def __reduce__(self) -> tuple[Any, ...]:  # The default would call `__init__` with the message alone.
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
     @property
     def result(self) -> Result:
         return {"success": False, "error": str(self), "error_type": self.error_type, **self.details}

@@ -21,8 +21,9 @@ from cellhost.discovery.builtin import BuiltinDiscovery
 from cellhost.discovery.distributions import PLUGINS, Installed, installed
 from cellhost.discovery.folder import FolderDiscovery
 from cellhost.discovery.packages import PackageDiscovery
-from cellhost.environment import Environment
+from cellhost.environment import Environment, cellhost_stamp
 from cellhost.errors import CellhostError, Result
+from cellhost.mcp.discovery import McpDiscovery
 from cellhost.plugins import PluginInfo, Plugins
 from cellhost.records import CellInfo, LoadError, ModelExchange, RegistryChange, Source
 from cellhost.registry.bookkeeping import Bookkeeper
@@ -30,12 +31,14 @@ from cellhost.registry.registry import Registry
 from cellhost.registry.snapshot import Snapshot
 from cellhost.sandbox import command
 from cellhost.sandbox.base import Sandbox
+from cellhost.sandbox.fallback import offer_process_backend
 from cellhost.sandbox.forked import ForkServer
 from cellhost.sandbox.supervisor import Supervisor
 from cellhost.schema import commands, tool
+from cellhost.settings import grants
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.model import Settings
-from cellhost.worker.protocol import Progress
+from cellhost.worker.protocol import Grant, Progress
 
 if TYPE_CHECKING:
     from cellhost.agent import AgentLoop
@@ -69,6 +72,7 @@ class Host:
         plugins: Objects or modules with hook implementations. They come before installed plugins.
         watch: Whether to follow changes on disk. Without it, call `reload`.
         approve: Asks a person, for what only a person may allow.
+        cache: Whether descriptions from earlier runs may stand in for loading each cell at the start.
         on_loading: Told how many of how many sources have been described, while the host starts.
     """
 
@@ -79,6 +83,7 @@ class Host:
         plugins: Iterable[object] = (),
         watch: bool = True,
         approve: Approver | None = None,
+        cache: bool = True,
         on_loading: Callable[[int, int], object] | None = None,
     ) -> None:
         self.home = Path(home or ".").expanduser().resolve()
@@ -86,12 +91,12 @@ class Host:
             raise CellhostError(f"The home must be a folder, and {self.home} is a file.")
         self._approve = approve
         self._settings = LiveSettings(self.home, home is not None, approve or (lambda approval: None))
-        self._cache = Cache(self.settings.state_dir / "cache" / "descriptions")
+        self._cache = Cache(self.settings.state_dir / "cache" / "descriptions", cellhost_stamp(), read=cache)
         self._plugins = self._load_plugins(plugins)
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "cellhost")
         self._supervisor = Supervisor(self._threads)
         self._registry = Registry(self, self._settings, self._plugins, self._supervisor, self._cache)
-        self._dispatcher = Dispatcher(lambda: self._registry.snapshot, self._settings, self._plugins, self._threads)
+        self._dispatcher = Dispatcher(self._registry, self._settings, self._plugins, self._threads)
         self._bookkeeper = Bookkeeper(self._registry, lambda: self.settings, self._cache)
         self.subscribe(self._bookkeeper.schedule)
         self._background = Background(self)
@@ -146,6 +151,28 @@ class Host:
         if paths is None:
             self._bookkeeper.flush()
 
+    def wait_for_sources(self, seconds: float = 10) -> None:
+        """Wait for sources that are still on their first connection, such as MCP servers."""
+        self._registry.wait_for_sources(seconds)
+
+    def grant(self, source_name: str, grant: Grant, *, remember: bool = False) -> None:
+        """Widen a source's rights until the host closes, or with `remember` in settings.yaml.
+
+        This asks nobody, so call it only on a person's word.
+        """
+        self._registry.check_grant(grant)
+        if remember:
+            from cellhost.settings.editing import edit_settings
+
+            edit_settings(self.home, lambda editor: grants.record(editor, source_name, grant))
+        else:
+            self._settings.lent[source_name] = grants.combined(self._settings.lent.get(source_name, Grant()), grant)
+        self.reload([])
+
+    def sources(self) -> list[Source]:
+        """Every source that was discovered, whether it loaded or not."""
+        return self._registry.sources()
+
     def subscribe(self, listener: Callable[[RegistryChange], object]) -> Callable[[], None]:
         """Call `listener` after each change, on the thread that made it. Gives a way to unsubscribe."""
         self._registry.listeners.append(listener)
@@ -199,6 +226,7 @@ class Host:
             "builtin-cells": BuiltinDiscovery(self._cache),
             "folder": FolderDiscovery(self._cache),
             "entry-points": PackageDiscovery(self._installed),
+            "mcp": McpDiscovery(),
             "fork-server": ForkServer(),
             "process": command,
             "command-schema": commands,
@@ -221,6 +249,7 @@ class Host:
                 self._registry.editable_files,
             )
         self._registry.sync(on_progress=on_loading)
+        offer_process_backend(self)
         if self._watcher:
             self._watcher.start()
 

@@ -96,7 +96,7 @@ class Plugins:
         except (Exception, SystemExit) as error:
             reason = str(error) if isinstance(error, _BadHookError) else f"{type(error).__name__}: {error}"
             self.errors.append(LoadError(f"plugin {name} ({origin})", "plugin", reason))
-            if any("sandbox" in member and member.startswith("cellhost") for member in dir(plugin)):
+            if any("_sandbox" in did_you_mean(member, _HOOKS) for member in dir(plugin) if member[0] != "_"):
                 self.broken_sandbox = name
 
     def _register(self, name: str, plugin: object) -> tuple[str, ...]:

@@ -69,6 +69,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     timeout: float
     load_timeout: float
     idle_timeout: float
+    home: str
     workspace: str
     data_dir: str
     log_file: str

@@ -11,25 +11,27 @@ import msgspec
 
 from cellhost.calls.help import help_for
 from cellhost.calls.reading import Arguments, read_arguments
+from cellhost.calls.refusal import after_refusal
 from cellhost.cell import CommandNotFoundError, clean_command_name
 from cellhost.context import Approval, Call, Cancellation, cancelled
 from cellhost.errors import CallError, Result, did_you_mean, shorten
 from cellhost.plugins import Plugins
-from cellhost.registry.snapshot import Snapshot, Tool
+from cellhost.registry.registry import Registry
+from cellhost.registry.snapshot import Tool
+from cellhost.sandbox.base import RefusedError
 from cellhost.sandbox.runners import Turn
 from cellhost.schema.tool import HELP
 from cellhost.settings.live import LiveSettings
 from cellhost.worker.values import to_json
 
 _Value = TypeVar("_Value")
+_CONNECT_SECONDS = 10
 _log = logging.getLogger("cellhost")
 
 
 class Dispatcher:
-    def __init__(
-        self, snapshot: Callable[[], Snapshot], settings: LiveSettings, plugins: Plugins, threads: Executor
-    ) -> None:
-        self._snapshot = snapshot
+    def __init__(self, registry: Registry, settings: LiveSettings, plugins: Plugins, threads: Executor) -> None:
+        self._registry = registry
         self._settings = settings
         self._plugins = plugins
         self._threads = threads
@@ -39,6 +41,8 @@ class Dispatcher:
     def run(self, call: Call, arguments: Arguments) -> Result:
         tool = None
         try:
+            if self._is_awaited(call):
+                self._registry.wait_for_sources(_CONNECT_SECONDS)
             tool = self._prepare(call, arguments)
             result = self._answer_early(tool, call)
             if result is None:
@@ -54,6 +58,8 @@ class Dispatcher:
         await _let_others_run()
         tool = None
         try:
+            if self._is_awaited(call):
+                await self._in_thread(call, self._registry.wait_for_sources, _CONNECT_SECONDS)
             tool = self._prepare(call, arguments)
             result = self._answer_early(tool, call)
             if result is None:
@@ -73,14 +79,20 @@ class Dispatcher:
             if self._needs_approval(tool, call):
                 return await self._in_thread(call, self._approve_and_run, tool, call)
             turn = self._enter(tool, call)
-            return turn.run() if turn.answers_at_once() else await self._in_thread(call, turn.run)
+            return turn.run() if turn.answers_at_once() else await self._in_thread(call, self._run, tool, call, turn)
         finally:
             shared.remove_callback(call.cancellation.cancel)
+
+    def _is_awaited(self, call: Call) -> bool:
+        """Whether the tool may belong to a server that is still connecting."""
+        return self._registry.pending and call.tool not in self._registry.snapshot.tools
 
     def _prepare(self, call: Call, given: Arguments) -> Tool:
         """Find the tool, and settle the call's command and arguments."""
         tool = self._find(call)
         arguments = read_arguments(given, self._settings.current.limits)
+        for name in tool.reserved_names:
+            arguments.pop(name, None)
         call.command = command = self._choose_command(tool, arguments)
         if tool.info.unavailable and command != HELP:
             raise CallError("denied", tool.info.unavailable)
@@ -88,7 +100,7 @@ class Dispatcher:
         return tool
 
     def _find(self, call: Call) -> Tool:
-        snapshot = self._snapshot()
+        snapshot = self._registry.snapshot
         allowed = call.allowed_tools
         if tool := snapshot.tools.get(call.tool):
             if allowed is None or call.tool in allowed:
@@ -97,7 +109,7 @@ class Dispatcher:
         if snapshot.closed:
             raise CallError("unknown_tool", "The host is closed.")
         name = shorten(str(call.tool))
-        if failure := snapshot.failures.get(call.tool) if allowed is None or call.tool in allowed else None:
+        if failure := snapshot.failure_of(call.tool) if allowed is None or call.tool in allowed else None:
             raise CallError("unknown_tool", f"{name} didn't load: {failure}")
         names = [other for other in snapshot.tools if allowed is None or other in allowed]
         raise CallError("unknown_tool", f"There is no tool {name!r}.{did_you_mean(name, names)}")
@@ -132,7 +144,13 @@ class Dispatcher:
             question = f"Run {name} with {to_json(call.arguments).decode()}?"
             remedy = f"The user can run it at a terminal with `cellhost call {name}`."
             call.require_approval(Approval(kind="command", question=question, remedy=remedy))
-        return self._enter(tool, call).run()
+        return self._run(tool, call, self._enter(tool, call))
+
+    def _run(self, tool: Tool, call: Call, turn: Turn) -> Result:
+        try:
+            return turn.run()
+        except RefusedError as error:
+            return after_refusal(self._registry, tool.info, call, error, lambda: self._enter(tool, call).run())
 
     def _enter(self, tool: Tool, call: Call) -> Turn:
         """Join the cell's queue. If a reload has just retired this version, join its successor's."""
@@ -161,7 +179,7 @@ class Dispatcher:
         return error.result
 
     def _finish(self, tool: Tool | None, call: Call, result: Result) -> Result:
-        tool = tool or self._snapshot().tools.get(call.tool)
+        tool = tool or self._registry.snapshot.tools.get(call.tool)
         if tool and tool.info.load_error:
             result = result | {"load_error": tool.info.load_error}
         if self._has_after:

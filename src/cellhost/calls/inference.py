@@ -6,6 +6,7 @@ from typing import Any
 from cellhost.calls.checking import Checker
 from cellhost.errors import CallError
 from cellhost.hookspecs import hookimpl
+from cellhost.schema.tool import parameters_of
 from cellhost.worker.protocol import CellSpec, Schema
 
 _REQUIRED_WEIGHT = 2
@@ -20,7 +21,7 @@ def score(schema: Schema, arguments: Mapping[str, Any]) -> int:
 
 
 def parameter_names(spec: CellSpec) -> frozenset[str]:
-    return frozenset(name for command in spec.commands for name in (command.schema or {}).get("properties", ()))
+    return frozenset(name for command in spec.commands for name in parameters_of(command.schema or {}))
 
 
 @hookimpl

@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from cellhost.cell import CONTEXT_PARAMETERS
 from cellhost.errors import CallError, shorten
 from cellhost.worker import values
 from cellhost.worker.protocol import Limits
@@ -17,7 +16,7 @@ _decode = msgspec.json.Decoder().decode
 
 
 def read_arguments(given: Arguments, limits: Limits) -> dict[str, Any]:
-    """A fresh dict, without the context that only the host may set."""
+    """A fresh dict, which the caller may change."""
     try:
         if isinstance(given, str):
             text = given.encode(errors="replace")
@@ -38,6 +37,4 @@ def read_arguments(given: Arguments, limits: Limits) -> dict[str, Any]:
         shown = shorten(text[:200].decode(errors="replace"))
         raise CallError("invalid_arguments", f"{_WHAT} must be a JSON object with named values, not {shown}.")
     values.check_nesting(_WHAT, arguments, text, limits.nesting)
-    for name in CONTEXT_PARAMETERS:
-        arguments.pop(name, None)
     return arguments

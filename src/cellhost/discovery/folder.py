@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from cellhost import __version__
 from cellhost.cache import Cache
 from cellhost.discovery.syntax import Outline, outline
 from cellhost.files import digest
@@ -102,6 +101,7 @@ class FolderScanner:
             root=self._root,
             files={path: content for item in units for path, content in item.files.items()},
             read=tuple(os.path.join(self._root, item.entry) for item in units),
+            requirements=tuple(sorted({name for item in units for name in item.outline.requirements})),
             error=error,
         )
 
@@ -130,10 +130,9 @@ class FolderScanner:
         if not files:
             return None
         fingerprint = digest(*(part for path, content in files.items() for part in (path.encode(), content)))
-        key = f"{fingerprint} {__version__}"
-        if (whole := self._cache.get(f"outline {self._kind} {name}", key, _decoder)) is None:
+        if (whole := self._cache.get(f"outline {self._kind} {name}", fingerprint, _decoder)) is None:
             whole = _outline_unit(name, files)
-            self._cache.put(f"outline {self._kind} {name}", key, whole)
+            self._cache.put(f"outline {self._kind} {name}", fingerprint, whole)
         return _Unit(entry, files, fingerprint, whole)
 
     def _read(self, path: str) -> bytes:
@@ -152,6 +151,7 @@ def _outline_unit(name: str, files: dict[str, bytes]) -> Outline:
         siblings=tuple(sorted({sibling for item in outlines.values() for sibling in item.siblings})),
         has_cell=any(item.has_cell or (main and item.error) for item in outlines.values()),
         has_subclass=any(item.has_subclass for item in outlines.values()),
+        requirements=tuple(name for item in outlines.values() for name in item.requirements),
         error=error and f"{PACKAGE}/{main}, {error}",
     )
 

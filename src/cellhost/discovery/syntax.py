@@ -3,10 +3,12 @@
 import ast
 import warnings
 from collections.abc import Iterator
+from importlib.util import decode_source
 
 import msgspec
 
 from cellhost.cell import BaseCell
+from cellhost.discovery.header import OPENING, requirements_of
 from cellhost.worker.importer import PACKAGE, is_helper_name
 
 _BASE_NAMES = {"BaseCell", "ICell"}
@@ -19,6 +21,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True):
     """It has a class that inherits straight from BaseCell or has a command."""
     has_subclass: bool = False
     """It has a class with some base, which may be a helper's cell."""
+    requirements: tuple[str, ...] = ()
     error: str | None = None
 
 
@@ -34,6 +37,10 @@ def outline(path: str, content: bytes) -> Outline:
         return Outline(error=f"line {error.lineno or 1}: {type(error).__name__}: {error.msg}.{hint}")
     except (RecursionError, MemoryError, ValueError) as error:
         return Outline(error=f"line 1: Python can't parse it: {error or 'it is too deeply nested'}.")
+    try:
+        requirements = requirements_of(decode_source(content)) if OPENING.encode() in content else ()
+    except ValueError as error:
+        return Outline(error=str(error))
     statements = list(_statements(tree))
     imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
     classes = [node for node in statements if isinstance(node, ast.ClassDef)]
@@ -42,6 +49,7 @@ def outline(path: str, content: bytes) -> Outline:
         siblings=tuple(sorted({name for node in imports for name in _siblings(node, path.count("/"))})),
         has_cell=any(_is_cell(node, _BASE_NAMES | aliases) for node in classes),
         has_subclass=any(node.bases for node in classes),
+        requirements=requirements,
     )
 
 

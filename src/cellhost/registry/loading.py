@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -15,13 +16,15 @@ from cellhost.plugins import Plugins
 from cellhost.records import CellInfo, LoadError, Policy, Source
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import Sandbox
+from cellhost.sandbox.dependencies import Installer
 from cellhost.sandbox.in_host import InHostSandbox
+from cellhost.sandbox.policy import Remedy
 from cellhost.sandbox.runners import Crew
 from cellhost.sandbox.supervisor import Supervisor
 from cellhost.schema.docstrings import documented
 from cellhost.schema.portable import portable
 from cellhost.schema.soundness import check_sound
-from cellhost.worker.protocol import CellSpec, Description, Schema, Stage
+from cellhost.worker.protocol import CellSpec, Description, Grant, Problem, Schema, Stage
 
 _MAX_IMPORTED = 2000
 _CRASH_SITE = re.compile(r'File "(.+)", line (\d+) in')
@@ -61,7 +64,16 @@ _decode_errors = msgspec.json.Decoder(tuple[LoadError, ...])
 
 
 class SourceLoader:
-    def __init__(self, plugins: Plugins, supervisor: Supervisor, cache: Cache) -> None:
+    def __init__(
+        self,
+        plugins: Plugins,
+        supervisor: Supervisor,
+        cache: Cache,
+        installer: Installer,
+        remedy: Callable[[Source, Grant], Remedy | None],
+    ) -> None:
+        self._installer = installer
+        self._remedy = remedy
         self._plugins = plugins
         self._supervisor = supervisor
         self._cache = cache
@@ -85,6 +97,8 @@ class SourceLoader:
         """The description from an earlier run, if nothing that it depends on has changed."""
         if source.sandbox or (policy.trusted and source.kind != "builtin"):
             return None  # Its `on_load` may start something that the user counts on.
+        if not all(map(os.path.isdir, policy.extra_path)):
+            return None
         described = self._cache.get(f"cells {source.origin}", _key(source, policy, stamp), _decode_described)
         return described if described and described.is_current else None
 
@@ -92,12 +106,19 @@ class SourceLoader:
         """The errors of an earlier load that ran out of time, which a start shouldn't wait for again."""
         return self._cache.get(f"stall {source.origin}", _key(source, policy, stamp), _decode_errors)
 
-    def load(self, source: Source, policy: Policy, stamp: str, known: Described | None = None) -> Loaded:
-        """Given what is `known`, no worker starts."""
+    def load(
+        self, source: Source, policy: Policy, stamp: str, known: Described | None = None, private: bool = False
+    ) -> Loaded:
+        """Given what is `known`, no worker starts. What a `private` load finds isn't kept."""
+        try:
+            for folder in policy.extra_path:
+                self._installer.ensure(source, folder)
+        except Exception as error:
+            return Loaded(source, policy, (self._error(source, "install", error),))
         started = monotonic()
         loaded = self._load(source, policy, known)
         seconds = monotonic() - started
-        if known is None and source.sandbox is None:
+        if known is None and source.sandbox is None and not private:
             key = _key(source, policy, stamp)
             if not loaded.errors:
                 self._cache.put(f"cells {source.origin}", key, loaded.described)
@@ -136,7 +157,7 @@ class SourceLoader:
                 policy,
                 (self._error(source, "import" if isinstance(error, CallError) else "sandbox", error),),
             )
-        errors = [LoadError(source.origin, problem.stage, problem.message) for problem in description.problems]
+        errors = [self._problem(source, crew, problem) for problem in description.problems]
         return self._build(source, crew, _describe(description), errors)
 
     def _build(self, source: Source, crew: Crew, described: Described, errors: list[LoadError]) -> Loaded:
@@ -168,6 +189,12 @@ class SourceLoader:
         tool = Tool(info, crew.runner(spec))
         tool.definition_json  # noqa: B018 (a definition that isn't JSON must fail here, not in every request)
         return tool
+
+    def _problem(self, source: Source, crew: Crew, problem: Problem) -> LoadError:
+        remedy = problem.wanted and crew.sandbox.confines and self._remedy(source, problem.wanted)
+        return LoadError(
+            source.origin, problem.stage, f"{problem.message}. {remedy.advice}" if remedy else problem.message
+        )
 
     def _error(self, source: Source, stage: Stage, error: Exception) -> LoadError:
         message = str(error) if isinstance(error, CellhostError) else self._plugins.blame(error)

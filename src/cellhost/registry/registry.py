@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from cellhost.cache import Cache
 from cellhost.discovery.distributions import installed
-from cellhost.environment import Environment, cellhost_stamp
+from cellhost.environment import Environment
 from cellhost.errors import CellhostError
 from cellhost.files import signature
 from cellhost.plugins import Plugins
@@ -24,12 +24,13 @@ from cellhost.registry.loading import Loaded, SourceLoader
 from cellhost.registry.selection import Selection, claim_names, enabled, select
 from cellhost.registry.snapshot import Snapshot
 from cellhost.sandbox.base import Sandbox
-from cellhost.sandbox.policy import PolicyMaker
+from cellhost.sandbox.dependencies import Installer
+from cellhost.sandbox.policy import PolicyMaker, Remedy
 from cellhost.sandbox.runners import Crew
 from cellhost.sandbox.supervisor import Supervisor
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.model import Settings
-from cellhost.worker.protocol import Description
+from cellhost.worker.protocol import Description, Grant
 
 if TYPE_CHECKING:
     from cellhost.host import Host
@@ -45,22 +46,24 @@ class Registry:
         self, host: "Host", settings: LiveSettings, plugins: Plugins, supervisor: Supervisor, cache: Cache
     ) -> None:
         self.snapshot = Snapshot()
+        self.pending = False
+        """Whether a source is still on its first attempt to connect, so that more tools may soon come."""
         self.listeners: list[Callable[[RegistryChange], object]] = []
         self._host = host
         self._settings = settings
         self._plugins = plugins
         self._supervisor = supervisor
         self._cache = cache
-        self._loader = SourceLoader(plugins, supervisor, cache)
+        self._loader = SourceLoader(plugins, supervisor, cache, Installer(host.home, host.ask), self.remedy)
         self._loads = ThreadPoolExecutor(_LOADS_AT_ONCE, "cellhost-load")
         self._lock = threading.RLock()
+        self._published = threading.Condition(self._lock)
         self._discoverers = plugins.callers("cellhost_discover")
         self._discovered: dict[str, list[Source]] = {}
         self._discovery_errors: list[LoadError] = []
         self._selection = Selection({}, [], frozenset())
         self._entries: dict[str, Entry] = {}
         self._retiring: list[Loaded] = []
-        self._own_stamp = cellhost_stamp()
         self._basis: tuple[Settings, Environment] | None = None
         self._stamp = ""
         self._policies: PolicyMaker
@@ -99,6 +102,20 @@ class Registry:
 
     def open_sandbox(self, source: Source) -> Sandbox:
         return self._loader.open_sandbox(source, self._policies.policy(source, confined=True))
+
+    def load_with(self, source: Source, grant: Grant) -> Loaded:
+        """A private copy of a source with more rights, for one call. The caller retires it."""
+        return self._loader.load(source, self._policies.policy(source, extra=grant), self._stamp, private=True)
+
+    def remedy(self, source: Source, wanted: Grant, extra: Grant | None = None) -> Remedy | None:
+        return self._policies.remedy(source, wanted, source.name not in self._selection.shared_names, extra)
+
+    def check_grant(self, grant: Grant) -> None:
+        self._policies.check(grant)
+
+    def wait_for_sources(self, seconds: float) -> None:
+        with self._published:
+            self._published.wait_for(lambda: not self.pending, seconds)
 
     def editable_files(self) -> list[str]:
         return [path for entry in list(self._entries.values()) for path in entry.imported]
@@ -146,7 +163,7 @@ class Registry:
             return False, False
         self._supervisor.max_workers = settings.sandbox.max_workers
         self._policies = PolicyMaker(settings, environment, installed(environment, self._cache).editable_roots)
-        self._stamp = environment.stamp + self._own_stamp
+        self._stamp = environment.stamp
         if new_packages := before is not None and before[1] != environment:
             importlib.invalidate_caches()
         return new_packages, True
@@ -181,6 +198,8 @@ class Registry:
         entry.imported = {path: signature(path) for path in entry.imported}
         if isinstance(policy, LoadError):
             return self._take(entry, Loaded(source, None, (policy,)))
+        # Another process may install its packages.
+        entry.imported |= {folder: () for folder in policy.extra_path if not signature(folder)}
         if source.error:
             return self._take(entry, Loaded(source, policy, (LoadError(source.origin, "discover", source.error),)))
         if not (entry.serving or entry.errors):
@@ -250,11 +269,13 @@ class Registry:
             *clashes,
         ]
         failures = {entry.source.name: entry.errors[0] for entry in failing if not entry.tools}
+        self.pending = any(entry.source.pending or (entry.source.sandbox and entry.attempt) for entry in entries)
         after = Snapshot(before.version + 1, tools, errors, failures)
         change = after.change_from(before)
         changed = change != RegistryChange(after.version) or after.errors != before.errors or not before.version
         if changed:
             self.snapshot = after
+        self._published.notify_all()
         self._retire()
         if changed:
             self._announce(change, {*after.errors} - {*before.errors})

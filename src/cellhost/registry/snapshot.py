@@ -7,6 +7,7 @@ import msgspec
 
 from cellhost.calls.checking import Checker
 from cellhost.calls.inference import parameter_names
+from cellhost.cell import CONTEXT_PARAMETERS
 from cellhost.records import CellInfo, LoadError, RegistryChange
 from cellhost.sandbox.runners import Runner
 
@@ -20,6 +21,8 @@ class Tool:
         self.commands = {command.name: command for command in info.spec.commands}
         self.takes_command = len(self.commands) == 1 and "command" in self._parameter_names
         """Whether `command` is a parameter of the only command, and so can't name it."""
+        self.reserved_names = [name for name in CONTEXT_PARAMETERS if name not in self._parameter_names]
+        """The context, which only the host may set. An MCP tool may have parameters of those names."""
         self._checkers: dict[str, Checker] = {}
 
     @cached_property
@@ -63,6 +66,11 @@ class Snapshot:
     @cached_property
     def definitions_json(self) -> bytes:
         return b"[" + b",".join(tool.definition_json for tool in self.offered.values()) + b"]"
+
+    def failure_of(self, tool: str) -> LoadError | None:
+        """Why a tool may be missing. An MCP server's tools start with its name."""
+        by_prefix = (error for name, error in self.failures.items() if str(tool).startswith(f"{name}_"))
+        return self.failures.get(tool) or next(by_prefix, None)
 
     def change_from(self, before: "Snapshot") -> RegistryChange:
         touched = [name for name, tool in self.tools.items() if before.tools.get(name) is not tool]

@@ -2,20 +2,31 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from cellhost.environment import PACKAGE_DIR, Environment
 from cellhost.errors import CellhostError
 from cellhost.files import contains
 from cellhost.records import Policy, Source
+from cellhost.sandbox.dependencies import folder_name
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
+from cellhost.settings.grants import combined, command_line, in_words
 from cellhost.settings.model import Settings
 from cellhost.settings.reading import expand_variables
+from cellhost.settings.trust import trust_store
 from cellhost.worker.protocol import Grant
 
 _DEFAULT_MEMORY_MB = 2048
 _HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ") + (("SYSTEMROOT", "PATHEXT") if sys.platform == "win32" else ())
 _NO_GRANT = Grant()
+
+
+class Remedy(NamedTuple):
+    grant: Grant | None
+    """What would allow it, if anything may."""
+    advice: str
 
 
 class PolicyMaker:
@@ -30,22 +41,30 @@ class PolicyMaker:
         self._workspace = str(settings.workspace_dir)
         self._variables = {name: os.environ[name] for name in _HARMLESS_VARIABLES if name in os.environ}
 
-    def policy(self, source: Source, has_rights: bool = True, confined: bool = False) -> Policy:
+    def policy(
+        self, source: Source, has_rights: bool = True, confined: bool = False, extra: Grant | None = None
+    ) -> Policy:
         """`has_rights` is false when another source has the same name. `confined` overrides trust."""
         settings, sandbox = self._settings, self._settings.sandbox
         grant = sandbox.grants.get(source.name, _NO_GRANT) if has_rights else _NO_GRANT
+        grant = combined(grant, extra) if extra else grant
         listed = has_rights and settings.whitelists(source.name, source.kind)
         trusted = not confined and (source.kind == "builtin" or listed)
-        folder = _folder_name(source)
-        data_dir = os.path.join(self._state, "data", source.kind, folder)
+        name = source.name if source.kind in ("builtin", "folder", "mcp") else source.origin
+        data_dir = os.path.join(self._state, "data", source.kind, _escaped(name))
         isolated = not trusted and source.sandbox is None
         write = self._writable(grant) if isolated else ()
+        packages = (
+            (os.path.join(self._state, "packages", folder_name(source.requirements)),)
+            if isolated and source.requirements
+            else ()
+        )
         timeout = grant.timeout or sandbox.timeout
         return Policy(
             backend=sandbox.backend,
             trusted=trusted,
             system=self._system if isolated else (),
-            read=self._readable(source, grant, write) if isolated else (),
+            read=self._readable(source, grant, write) + packages if isolated else (),
             write=(*write, data_dir),
             network=grant.network,
             env=self._variables | {name: os.environ[name] for name in grant.env if name in os.environ},
@@ -53,71 +72,117 @@ class PolicyMaker:
             timeout=timeout,
             load_timeout=min(sandbox.load_timeout, timeout),
             idle_timeout=sandbox.idle_timeout,
+            home=self._home,
             workspace=self._workspace,
             data_dir=data_dir,
-            log_file=os.path.join(self._state, "logs", f"{folder}.log"),
+            log_file=_log_file(self._state, source.kind, name),
             config=expand_variables(settings.cells.get(source.name, {})) if has_rights else {},
             limits=settings.limits,
             python_path=self._environment.python_path,
+            extra_path=packages,
         )
+
+    def remedy(self, source: Source, wanted: Grant, has_rights: bool, extra: Grant | None) -> Remedy | None:
+        """What to do about a worker's claim that it was refused. None if the sandbox wasn't the cause."""
+        policy = self.policy(source, has_rights, extra=extra)
+        lacking = Grant(
+            network=wanted.network and not policy.network,
+            env=tuple(name for name in wanted.env if name in os.environ and name not in policy.env),
+            read=_outside(wanted.read, policy.system + policy.read + policy.write),
+            write=_outside(wanted.write, policy.write),
+        )
+        if lacking == _NO_GRANT:
+            return None
+        refusal = f"The sandbox doesn't allow {source.name} {in_words(lacking)}."
+        try:
+            self.check(lacking)
+        except CellhostError as error:
+            return Remedy(None, f"{refusal} No grant can: {error}")
+        if not has_rights:
+            return Remedy(None, f"{refusal} Another source is named {source.name} too, so rename one to grant it.")
+        line = command_line(source.name, lacking, self._settings.home)
+        return Remedy(lacking, f"{refusal} To allow it, the user can run: {line}")
+
+    def check(self, grant: Grant) -> None:
+        """Raise `CellhostError` for a grant that no cell may have."""
+        self._writable(grant)
+        self._granted_reads(grant, ())
 
     @cached_property
     def _system(self) -> tuple[str, ...]:
         return system_paths(self._home, self._import_roots)
 
     def _readable(self, source: Source, grant: Grant, write: tuple[str, ...]) -> tuple[str, ...]:
-        granted = self._resolve(grant.read, write)
-        return (*source.read, *(path for root in granted for path in around(root, self._home)))
+        roots = (*map(self._own_file, source.read), *self._granted_reads(grant, write))
+        return tuple(path for root in roots if root for path in around(root, self._home))
 
-    def _writable(self, grant: Grant) -> tuple[str, ...]:
-        roots = (self._workspace, *self._resolve(grant.write, (self._workspace,)))
-        for root in roots if grant.write else ():
-            self._check_writable(root)
-        if self._workspace_fault:
-            raise CellhostError(self._workspace_fault)
+    def _own_file(self, path: str) -> str | None:
+        """A cell's folder may be a link, but never one into the host's state."""
+        real = os.path.realpath(path) if os.path.islink(path) else path
+        return None if any(contains(private, real) for private in self._private) else real
+
+    def _granted_reads(self, grant: Grant, write: tuple[str, ...]) -> list[str]:
+        roots = [os.path.realpath(path) for path in self._absolute(grant.read) if _outside([path], write)]
+        for root in roots:
+            if any(contains(private, root) for private in self._private):
+                raise CellhostError(f"cells can't read {root}, which is the host's own.")
         return roots
 
+    def _writable(self, grant: Grant) -> tuple[str, ...]:
+        """A path inside another writable one is left out: it adds nothing, and a cell could relink it."""
+        roots = [self._checked_workspace]
+        for path in sorted(self._absolute(grant.write)):
+            if _outside([path], roots):
+                roots += [path]
+        return (roots[0], *(self._check_writable(os.path.realpath(root)) for root in roots[1:]))
+
+    def _absolute(self, paths: tuple[str, ...]) -> list[str]:
+        return [os.path.normpath(os.path.join(self._home, os.path.expanduser(path))) for path in paths]
+
     @cached_property
-    def _workspace_fault(self) -> str | None:
+    def _checked_workspace(self) -> str:
         try:
-            self._check_writable(self._workspace)
+            return self._check_writable(self._workspace)
         except CellhostError as error:
-            return f"The workspace is unsafe. {error}"
-        return None
+            raise CellhostError(f"Change `workspace` in the settings: {error}") from None
 
-    def _resolve(self, paths: tuple[str, ...], writable: tuple[str, ...]) -> list[str]:
-        """Real paths. One inside a writable root is left out: it adds nothing, and a cell could relink it."""
-        absolute = [os.path.normpath(os.path.join(self._home, os.path.expanduser(path))) for path in paths]
-        roots = (*writable, *absolute) if paths and writable == (self._workspace,) else writable
-        return [
-            os.path.realpath(path)
-            for path in absolute
-            if not any(contains(root, path) and (root != path or root in writable) for root in roots)
-        ]
-
-    def _check_writable(self, root: str) -> None:
+    def _check_writable(self, root: str) -> str:
         for path, what in self._protected.items():
             if contains(root, path):
-                raise CellhostError(
-                    f"Cells can't write to {root}, which holds {what} ({path}). Pick a narrower folder."
-                )
+                raise CellhostError(f"cells can't write to {root}, which holds {what} ({path}).")
+            # A home may itself lie inside a project on the import path.
             if contains(path, root) and not contains(path, self._home):
-                raise CellhostError(f"Cells can't write to {root}, which is part of {what} ({path}).")
+                raise CellhostError(f"cells can't write to {root}, which is part of {what} ({path}).")
+        return root
+
+    @cached_property
+    def _private(self) -> tuple[str, ...]:
+        return self._state, os.path.realpath(self._settings.file), os.path.realpath(self._settings.home / ".env")
 
     @cached_property
     def _protected(self) -> dict[str, str]:
         python = (*python_prefixes(), PACKAGE_DIR, *map(os.path.realpath, self._import_roots))
-        return (
-            {self._home: "the home"}
-            | dict.fromkeys((path for path in python if path != self._home), "Python's environment")
-            | {
-                self._state: "the host's state",
-                os.path.realpath(self._settings.components_dir): "the cells",
-                os.path.realpath(self._settings.file): "the settings",
-            }
-        )
+        return {
+            self._home: "the home",
+            **dict.fromkeys((path for path in python if path != self._home), "Python's environment"),
+            **dict.fromkeys((*self._private, str(trust_store().resolve())), "the host's state"),
+            os.path.realpath(self._settings.components_dir): "the cells",
+        }
 
 
-def _folder_name(source: Source) -> str:
-    name = source.name if source.kind in ("builtin", "folder") else source.origin
+def _outside(paths: Iterable[str], roots: Iterable[str]) -> tuple[str, ...]:
+    """Those of `paths` that are absolute, fit to show, and under none of `roots`."""
+    plain = (os.path.normpath(path) for path in paths if os.path.isabs(path) and path.isprintable())
+    return tuple(path for path in plain if not any(contains(root, path) for root in roots))
+
+
+def log_file(settings: Settings, kind: str, name: str) -> str:
+    return _log_file(os.path.realpath(settings.state_dir), kind, name)
+
+
+def _log_file(state: str, kind: str, name: str) -> str:
+    return os.path.join(state, "logs", kind, f"{_escaped(name)}.log")
+
+
+def _escaped(name: str) -> str:
     return "".join(letter if letter.isalnum() or letter in "_- " else f"%{ord(letter):02x}" for letter in name)

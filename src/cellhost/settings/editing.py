@@ -12,6 +12,7 @@ import yaml
 
 from cellhost.errors import SettingsError
 from cellhost.files import write_atomically
+from cellhost.settings import trust
 from cellhost.settings.model import FILE_NAME, STATE_FOLDER, Settings
 from cellhost.settings.reading import compose, parse, read_text
 
@@ -27,12 +28,15 @@ def edit_settings(home: Path, change: Callable[["SettingsEditor"], object]) -> N
         with _locked(home):
             while True:
                 before = read_text(path)
-                change(editor := SettingsEditor(before, home))
+                editor = SettingsEditor(before, home)
+                original = editor.settings
+                change(editor)
                 if editor.text == before:
                     return None
                 if path.exists() and not os.access(path, os.W_OK):
                     raise SettingsError(f"{FILE_NAME} is read-only.")
                 if read_text(path) == before:  # A person's editor takes no lock.
+                    trust.keep_trusting(original, editor.settings)
                     return write_atomically(path, editor.text.encode())
     except OSError as error:
         raise SettingsError(f"{FILE_NAME} can't be changed: {error.strerror}.") from None
@@ -148,7 +152,7 @@ class SettingsEditor:
         return self._body[node.start_mark.index : node.end_mark.index]
 
     def _line_end(self, node: yaml.Node) -> int:
-        match = re.compile(r"[\r\n]").search(self._body, max(node.start_mark.index, node.end_mark.index - 1))
+        match = re.compile(r"[\r\n]").search(self._body, node.start_mark.index + len(self._span(node).rstrip()))
         return match.start() if match else len(self._body)
 
     def _block(self, value: Any, indent: int) -> str:

@@ -129,7 +129,7 @@ class _Reader:
         bounds = {name: getattr(shape, name, None) for name in ("gt", "ge", "le")}
         try:
             annotation: Any = kind if kind is bool else Annotated[kind, msgspec.Meta(**bounds)]
-            return msgspec.convert(value, annotation, strict=False)
+            return msgspec.convert(value if kind is bool else node.value, annotation, strict=False)
         except msgspec.ValidationError:
             words = {"gt": "above", "ge": "at least", "le": "at most"}
             limits = "".join(f", {words[name]} {bound:,.0f}" for name, bound in bounds.items() if bound is not None)

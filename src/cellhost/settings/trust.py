@@ -1,5 +1,6 @@
 """A home found in the current folder may be a stranger's. Settings that widen rights wait for a yes."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -8,21 +9,34 @@ from msgspec.structs import replace
 from cellhost.files import digest
 from cellhost.settings.model import Settings
 
+_TRUSTED = "trusted"
+
 
 def trust_store() -> Path:
-    """Where the yeses are kept: outside every home, so that a home can't vouch for itself."""
+    """Where a person's answers are kept: outside every home, so that a home can't vouch for itself."""
     from platformdirs import user_state_path
 
-    return user_state_path("cellhost") / "trusted-homes"
+    return user_state_path("cellhost") / "answers"
 
 
-def is_trusted(home: Path) -> bool:
-    return _marker(home).exists()
+def recalls(home: Path, answer: str = _TRUSTED) -> bool:
+    return _marker(home, answer).exists()
 
 
-def trust(home: Path) -> None:
-    _marker(home).parent.mkdir(parents=True, exist_ok=True)
-    _marker(home).write_bytes(os.fsencode(home) + b"\n")
+def remember(home: Path, answer: str = _TRUSTED) -> None:
+    trust_store().mkdir(parents=True, exist_ok=True)
+    _marker(home, answer).write_bytes(os.fsencode(f"{answer}: {home}\n"))
+
+
+def forget(home: Path) -> None:
+    _marker(home, _TRUSTED).unlink(missing_ok=True)
+
+
+def keep_trusting(before: Settings, after: Settings) -> None:
+    """If the first thing that a home widens is one that the user has just agreed to, that is their yes."""
+    if withhold(after)[1] and not withhold(before)[1] and not links_out(before):
+        with contextlib.suppress(OSError):
+            remember(after.home)
 
 
 def withhold(settings: Settings) -> tuple[Settings, list[str]]:
@@ -64,5 +78,5 @@ def links_out(settings: Settings) -> list[Path]:
     return [path for path in candidates if path.is_symlink() and not path.resolve().is_relative_to(settings.home)]
 
 
-def _marker(home: Path) -> Path:
-    return trust_store() / digest(os.fsencode(home))
+def _marker(home: Path, answer: str) -> Path:
+    return trust_store() / digest(os.fsencode(home), answer.encode())

@@ -5,7 +5,9 @@ import traceback
 from traceback import FrameSummary
 
 from cellhost.errors import CallError, CellhostError, shorten
-from cellhost.worker.protocol import Boot, Failure, Problem, Stage
+from cellhost.worker.importer import PACKAGE
+from cellhost.worker.protocol import Boot, Failure, Grant, Problem, Stage
+from cellhost.worker.refusals import Refusals
 
 _MAX_FRAMES = 10
 _MAX_MESSAGE = 4000
@@ -15,8 +17,9 @@ _COMMAND_ERRORS = ("unknown_command", "invalid_arguments", "denied", "timeout", 
 class Explainer:
     """Explains the exceptions of one source."""
 
-    def __init__(self, boot: Boot) -> None:
+    def __init__(self, boot: Boot, in_worker: bool) -> None:
         self._boot = boot
+        self._refusals = Refusals() if in_worker else None
         top_package = os.sep + boot.module.partition(".")[0]
         self._marks = (boot.root + os.sep,) if boot.files else (top_package + os.sep, f"{top_package}.py")
 
@@ -24,18 +27,24 @@ class Explainer:
         if isinstance(error, CellhostError):
             known = isinstance(error, CallError) and error.error_type in _COMMAND_ERRORS
             return Failure(error.error_type if known else "exception", str(error))  # type: ignore[attr-defined]
+        wanted = self._wanted(error)
         frames = self._own(traceback.extract_tb(error.__traceback__))
-        return Failure("exception", self._message(error), "".join(traceback.format_list(frames)))
+        return Failure("exception", self._message(error), "".join(traceback.format_list(frames)), wanted)
 
     def problem(self, stage: Stage, error: BaseException) -> Problem:
         if isinstance(error, SyntaxError) and error.filename and self._own([FrameSummary(error.filename, 1, "")]):
             return Problem(stage, f"{self._place(error.filename, error.lineno)}: SyntaxError: {error.msg}")
-        return self.problem_at(stage, self._message(error), traceback.extract_tb(error.__traceback__))
+        wanted = self._wanted(error)
+        problem = self.problem_at(stage, self._message(error), traceback.extract_tb(error.__traceback__))
+        return Problem(stage, problem.message, wanted)
 
     def problem_at(self, stage: Stage, message: str, stack: list[FrameSummary]) -> Problem:
         if frames := self._own(stack):
             message = f"{self._place(frames[-1].filename, frames[-1].lineno)}: {message}"
         return Problem(stage, message)
+
+    def _wanted(self, error: BaseException) -> Grant | None:
+        return self._refusals.wanted(error) if self._refusals else None
 
     def _own(self, stack: list[FrameSummary]) -> list[FrameSummary]:
         return [frame for frame in stack if any(mark in frame.filename for mark in self._marks)][-_MAX_FRAMES:]
@@ -50,10 +59,24 @@ class Explainer:
             return str(error)
         if isinstance(error, SystemExit):
             return f"It called exit({error.code!r})."
-        message = shorten(traceback.format_exception_only(error)[-1].strip(), _MAX_MESSAGE)
-        if isinstance(error, FileNotFoundError) and isinstance(error.filename, str | os.PathLike):
-            return message if os.path.isabs(error.filename) else f"{message}. {self._workspace_hint()}"
-        return message
+        message = shorten("".join(traceback.format_exception_only(error)).strip(), _MAX_MESSAGE)
+        return f"{message}. {hint}" if (hint := self._hint(error)) else message
 
-    def _workspace_hint(self) -> str:
-        return f"Relative paths start at the workspace, {self._boot.workspace}."
+    def _hint(self, error: BaseException) -> str | None:
+        in_worker = self._refusals is not None
+        if isinstance(error, FileNotFoundError) and in_worker and isinstance(error.filename, str | os.PathLike):
+            relative = not os.path.isabs(error.filename) and os.getcwd() == self._boot.workspace
+            return f"Relative paths start at the workspace, {self._boot.workspace}." if relative else None
+        if not (isinstance(error, ModuleNotFoundError) and error.name and self._boot.files):
+            return None
+        top = error.name.partition(".")[0]
+        if top.startswith("_") or top == PACKAGE:
+            return "A helper must lie in components/ and be named in an import statement."
+        if os.path.exists(os.path.join(self._boot.root, f"{top}.py")):
+            return f"For the file beside the cell, write `from . import {top}`."
+        if not in_worker:
+            return "A cell that runs in the host uses the host's packages, so install it with pip."
+        return (
+            "Declare the package that has it at the top of the file, in these three lines:\n"
+            f'# /// script\n# dependencies = ["{top}"]\n# ///'
+        )

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 Schema = dict[str, Any]
-Stage = Literal["plugin", "settings", "discover", "sandbox", "import", "init", "describe", "schema", "register"]
+Stage = Literal[
+    "plugin", "settings", "discover", "install", "sandbox", "import", "init", "describe", "schema", "register"
+]
 
 
 class Kind(IntEnum):

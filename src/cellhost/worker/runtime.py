@@ -15,21 +15,31 @@ from cellhost.errors import CellhostError
 from cellhost.worker import values
 from cellhost.worker.command import Command
 from cellhost.worker.failures import Explainer
-from cellhost.worker.importer import SourceImporter
+from cellhost.worker.importer import PACKAGE, SourceImporter
 from cellhost.worker.protocol import BACKGROUND, Boot, CellSpec, Description, Failure, Problem, Request, Stage
 
 _log = logging.getLogger("cellhost")
 
 
 class Runtime:
-    """The live cells of one source. `wait` runs an awaitable to its end."""
+    """The live cells of one source. `wait` runs an awaitable to its end.
 
-    def __init__(self, boot: Boot, package: str, wait: Callable[[Awaitable[Any]], Any]) -> None:
+    `prepare` sees each cell before its `__init__`.
+    """
+
+    def __init__(
+        self,
+        boot: Boot,
+        package: str,
+        wait: Callable[[Awaitable[Any]], Any],
+        prepare: Callable[[BaseCell], None] = lambda cell: None,
+    ) -> None:
         self.importer = SourceImporter(package, boot.root, boot.files)
-        self.explainer = Explainer(boot)
+        self.explainer = Explainer(boot, in_worker=package == PACKAGE)
         self.stage: Stage = "import"
         self._boot = boot
         self._wait = wait
+        self._prepare = prepare
         self._cells: dict[str, BaseCell] = {}
         self._commands: dict[str, dict[str, Command]] = {}
 
@@ -91,6 +101,7 @@ class Runtime:
         vars(cell).update(
             config=fallbacks | given, data_dir=Path(self._boot.data_dir), workspace=Path(self._boot.workspace)
         )
+        self._prepare(cell)
         cell_class.__init__(cell)
         self._settle(cell.on_load())
         self._cells[class_name] = cell

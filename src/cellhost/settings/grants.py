@@ -1,0 +1,68 @@
+"""Grants: adding them up, putting them in words, and recording them."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from cellhost.worker.protocol import Grant
+
+if TYPE_CHECKING:
+    from cellhost.settings.editing import SettingsEditor
+
+_LISTS = ("env", "read", "write")
+
+
+def combined(first: Grant, second: Grant) -> Grant:
+    return Grant(
+        network=first.network or second.network,
+        env=tuple(dict.fromkeys(first.env + second.env)),
+        read=tuple(dict.fromkeys(first.read + second.read)),
+        write=tuple(dict.fromkeys(first.write + second.write)),
+        timeout=second.timeout or first.timeout,
+        memory_mb=second.memory_mb or first.memory_mb,
+    )
+
+
+def in_words(grant: Grant) -> str:
+    parts = ["the network"] * grant.network
+    parts += [f"the environment variable {name}" for name in grant.env]
+    parts += [f"reading {path}" for path in grant.read] + [f"writing to {path}" for path in grant.write]
+    parts += [f"{grant.timeout:g} s a command"] if grant.timeout else []
+    parts += [f"{grant.memory_mb} MB of memory"] if grant.memory_mb else []
+    return ", ".join(parts) or "nothing"
+
+
+def command_line(name: str, grant: Grant, home: Path) -> str:
+    """The command that records a grant, quoted so that it is safe to paste whatever the cell asked for."""
+    flags = ["--network"] * grant.network
+    for key in _LISTS:
+        flags += [word for value in getattr(grant, key) for word in (f"--{key}", value)]
+    flags += ["--timeout", f"{grant.timeout:g}"] if grant.timeout else []
+    flags += ["--memory-mb", str(grant.memory_mb)] if grant.memory_mb else []
+    return cellhost_command(home, "grant", name, *flags)
+
+
+def cellhost_command(home: Path, *words: str) -> str:
+    """A command line that works from the host's current folder."""
+    return shlex.join(["cellhost", *words, *([] if home == Path.cwd() else ["--home", str(home)])])
+
+
+def record(editor: "SettingsEditor", name: str, grant: Grant) -> None:
+    for key, value in msgspec.to_builtins(grant).items():
+        if key in _LISTS:
+            editor.update_list(["sandbox", "grants", name, key], add=value)
+        else:
+            editor.set(["sandbox", "grants", name, key], value)
+
+
+def revoke(editor: "SettingsEditor", name: str, grant: Grant) -> None:
+    """Take back these rights, or with an empty grant all of them."""
+    if (held := editor.settings.sandbox.grants.get(name)) is None:
+        return
+    for key, value in msgspec.to_builtins(held if grant == Grant() else grant).items():
+        if key in _LISTS:
+            editor.update_list(["sandbox", "grants", name, key], remove=value)
+        elif getattr(held, key):
+            editor.set(["sandbox", "grants", name, key], False if key == "network" else None)

@@ -1,0 +1,75 @@
+"""Tells which grant would have spared a cell its exception. The host decides whether to believe it."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from cellhost.worker.protocol import Grant
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_CHANGES_FILE = {"os.chmod", "os.chown", "os.truncate", "os.utime", "os.setxattr", "os.removexattr"}
+_CHANGES_FOLDER = {"os.mkdir", "os.remove", "os.rmdir", "os.rename", "os.link", "os.symlink", "sqlite3.connect"}
+_WATCHED = frozenset({"open", "os.listdir", "os.scandir", "subprocess.Popen", "socket.__new__"})
+_WATCHED |= _CHANGES_FILE | _CHANGES_FOLDER
+_REMEMBERED = 64
+
+
+class Refusals:
+    """A PermissionError names the path but not what was tried on it. Python's audit events do."""
+
+    def __init__(self) -> None:
+        self._recent: list[tuple[str, tuple[Any, ...]]] = []
+        sys.addaudithook(self._note)
+
+    def wanted(self, error: BaseException) -> Grant | None:
+        recent, self._recent = self._recent, []
+        return next(filter(None, (_wanted(cause, recent[::-1]) for cause in _causes(error))), None)
+
+    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _WATCHED:
+            self._recent.append((event, arguments[1:] if event == "socket.__new__" else arguments))
+            del self._recent[:-_REMEMBERED]
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """Libraries wrap the refusal in exceptions of their own."""
+    pending = [error]
+    for current in pending:
+        yield current
+        linked = (current.__cause__, current.__context__, *getattr(current, "exceptions", ()), *current.args)
+        pending += [item for item in linked if isinstance(item, BaseException) and len(pending) < 50]
+
+
+def _wanted(error: BaseException, recent: list[tuple[str, tuple[Any, ...]]]) -> Grant | None:
+    kind = type(error).__name__
+    if kind == "gaierror":
+        return Grant(network=True)
+    if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str):
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        return Grant(env=(error.args[0],)) if frames and frames[-1].f_locals.get("self") is os.environ else None
+    if kind == "OperationalError" and "unable to open database" in str(error):
+        databases = [_path(arguments[0]) for event, arguments in recent if event == "sqlite3.connect"]
+        return Grant(write=(_folder_of(databases[0]),)) if databases and databases[0] else None
+    if not isinstance(error, PermissionError):
+        return None
+    if not (path := _path(error.filename)):
+        internet = any(event == "socket.__new__" and arguments[0] in (-1, 2, 10) for event, arguments in recent)
+        return Grant(network=True) if internet else None
+    event, arguments = next(((name, told) for name, told in recent if path in map(_path, told[:2])), ("", ()))
+    if event in _CHANGES_FOLDER:
+        return Grant(write=tuple({_folder_of(name): 0 for name in (path, _path(error.filename2)) if name}))
+    if event in _CHANGES_FILE or (event == "open" and arguments[2] & _WRITING):
+        return Grant(write=(path if os.path.exists(path) else _folder_of(path),))
+    return Grant(read=(path,))
+
+
+def _path(value: object) -> str | None:
+    return os.path.realpath(os.fsdecode(value)) if isinstance(value, str | bytes | os.PathLike) else None
+
+
+def _folder_of(path: str) -> str:
+    """The nearest folder above that exists, since only such a one can be granted."""
+    folder = os.path.dirname(path)
+    return folder if os.path.isdir(folder) else _folder_of(folder)
