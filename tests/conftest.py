@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import Home
+from support.packages import Venv
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -26,3 +27,9 @@ def _away_from_the_user(monkeypatch, tmp_path_factory):
 def home(tmp_path):
     with ExitStack() as exits:
         yield Home(tmp_path / "home", exits)
+
+
+@pytest.fixture
+def venv(tmp_path):
+    with ExitStack() as exits:
+        yield Venv(tmp_path / "venv", exits)

@@ -57,3 +57,8 @@ class Home:
         command = [sys.executable, "-m", "cellhost", "--home", str(self.path), *map(str, arguments)]
         options = {"capture_output": True, "text": True, "timeout": 90} | options
         return subprocess.run(command, **({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options)
+
+
+def own_tools(host):
+    """The names of the tools that aren't built in."""
+    return [name for name, cell in host.cells().items() if cell.source.kind != "builtin"]

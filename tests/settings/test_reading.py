@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pytest
+
+from cellhost import Grant, Host, SettingsError
+from cellhost.settings.model import Settings
+from cellhost.settings.reading import parse, read_text
+
+HOME = Path("/home")
+CLEAN = "disabled_components: [shell]\nsandbox:\n  timeout: 5\n  grants:\n    天气:\n      env: [KEY]\n"
+
+
+def read(home, content):
+    return parse(read_text(home.write("settings.yaml", content)), HOME)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\xef\xbb\xbf" + CLEAN.encode(),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("[", "").replace("]", ""),
+        CLEAN.replace(": 5", ":\t'5'\t# seconds"),
+        "---\n" + CLEAN + "  whitelist:\ncells:\nmodel:\n  # name: x\n...\n",
+        CLEAN.rstrip(),
+    ],
+    ids=["bom", "crlf", "single values", "tabs and quotes", "empty sections", "no final line end"],
+)
+def test_files_as_people_save_them(home, content):
+    settings = read(home, content)
+    assert settings == parse(CLEAN, HOME)
+    assert settings.sandbox.grants == {"天气": Grant(env=("KEY",))}
+
+
+@pytest.mark.parametrize("content", ["", "\n", "# only a comment\n", "---\n"])
+def test_nothing_means_the_defaults(home, content):
+    assert read(home, content) == Settings(home=HOME)
+
+
+def test_a_cells_config_is_read_as_it_was_typed():
+    text = (
+        "cells:\n  a: &shared {at: 09:30, day: 2027-01-02, pin: 0755, n: 5, on: true, none: }\n  b: {<<: *shared, n: 6}"
+    )
+    expected = {"at": "09:30", "day": "2027-01-02", "pin": "0755", "n": 5, "on": True, "none": None}
+    assert parse(text, HOME).cells == {"a": expected, "b": expected | {"n": 6}}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("\nsandbox:\n  timout: 5", "line 3: sandbox.timout: unknown key. Did you mean 'timeout'?"),
+        ("sandbox: {grants: {a: {netwrk: true}}}", "sandbox.grants.a.netwrk: unknown key. Did you mean 'network'?"),
+        ("sandbox:\n  timeout: soon", "line 2: sandbox.timeout: expected a number"),
+        ("sandbox:\n  timeout: -1", "above 0"),
+        ("sandbox:\n  timeout: 2:00", "line 2: sandbox.timeout: expected a number"),
+        ("auto_enable: maybe", "line 1: auto_enable: expected true or false"),
+        ("sandbox: [a]", "line 1: sandbox: expected `key: value` lines"),
+        ("workspace: [a]", "line 1: workspace: expected a single value"),
+        ("cells: {}\ncells: {}", "line 2: cells: already set on line 1"),
+        ("sandbox:\n\ttimeout: 5", "line 2: YAML can't be indented with tabs"),
+        ("sandbox: {timeout: 5", "line 2"),
+        ("just words", "line 1: the file: expected `key: value` lines"),
+        ("home: /", "unknown key"),
+        ("cells: &a {b: *a}", "Does an alias repeat itself?"),
+        ("cells: {a: {b: !!python/name:os.system x}}", "line 1"),
+        ("cells: " + "[" * 100_000, "nest"),
+        (CLEAN.encode("utf-16"), "Save the file as UTF-8"),
+        ("# é\n".encode("latin-1"), "line 1: this is not UTF-8"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_fault_gives_its_key_and_line(home, content, words):
+    home.write("settings.yaml", content)
+    with pytest.raises(SettingsError, match=r"^settings\.yaml") as raised:
+        Host(home.path)
+    assert words in str(raised.value)
