@@ -1,0 +1,1 @@
+"""Cells for working with text."""

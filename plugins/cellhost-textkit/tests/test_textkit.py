@@ -1,0 +1,61 @@
+import pytest
+
+TABLE = "item,price,code\npen,1.5,007\nink,2.5,12\npen,,13\n"
+SUMMARY = {
+    "rows": 3,
+    "columns": [
+        {"name": "item", "blank": 0, "distinct": 2, "type": "text", "most_common": {"pen": 2, "ink": 1}},
+        {"name": "price", "blank": 1, "distinct": 2, "type": "number", "min": 1.5, "max": 2.5, "mean": 2.0},
+        {"name": "code", "blank": 0, "distinct": 3, "type": "text", "most_common": {"007": 1, "12": 1, "13": 1}},
+    ],
+}
+
+
+def test_the_cells_are_installed_and_confined(cellhost):
+    cells = cellhost.host.cells()
+    assert [cells[name].confined for name in ("diff", "regex_search", "csv_summary")] == [True] * 3
+
+
+def test_diff(cellhost):
+    (cellhost.workspace / "a").write_bytes(b"\xef\xbb\xbfone\r\n--two\r\n")
+    (cellhost.workspace / "b").write_text("one\n++three\n")
+
+    assert cellhost.call("diff.files", old_path="a", new_path="b", context=0) == {
+        "diff": "--- a\n+++ b\n@@ -2 +2 @@\n---two\n+++three",
+        "added": 1,
+        "removed": 1,
+    }
+    assert cellhost.call("diff", old="same", new="same") == {"diff": "", "added": 0, "removed": 0}
+
+
+def test_regex_search(cellhost):
+    for name, content in {"a.py": b"x\r\n# todo\r\n", "b.py": b"TODO", "c.txt": b"todo", "d.py": b"\0todo"}.items():
+        (cellhost.workspace / name).write_bytes(content)
+
+    assert cellhost.call("regex_search", pattern="todo$", glob="*.py") == {
+        "matches": [{"path": "a.py", "line": 2, "text": "# todo"}],
+        "truncated": False,
+    }
+    assert cellhost.call("regex_search", pattern="todo", ignore_case=True, limit=2)["truncated"]
+    assert cellhost.call("regex_search", pattern="(")["error_type"] == "invalid_arguments"
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (TABLE.encode(), {}),
+        (b"\xef\xbb\xbf" + TABLE.replace("\n", ",\r\n\r\n").encode(), {}),
+        (TABLE.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
+        (TABLE.replace(",", ";").replace(".", ",").encode(), {"decimal": ","}),
+        (f"Prices\n{TABLE}".encode(), {"skip_lines": 1}),
+    ],
+)
+def test_csv_summary(cellhost, content, options):
+    (cellhost.workspace / "t.csv").write_bytes(content)
+    assert cellhost.call("csv_summary", path="t.csv", **options) == SUMMARY
+
+
+@pytest.mark.parametrize(("content", "cure"), [(f"Prices\n{TABLE}".encode(), "skip_lines"), (b"caf\xe9", "encoding")])
+def test_csv_summary_names_the_cure(cellhost, content, cure):
+    (cellhost.workspace / "t.csv").write_bytes(content)
+    assert cure in cellhost.call("csv_summary", path="t.csv")["error"]
