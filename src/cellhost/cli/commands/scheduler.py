@@ -1,0 +1,38 @@
+import logging
+import signal
+import threading
+from contextlib import suppress
+
+import click
+
+from cellhost.cli.hosting import open_host
+from cellhost.cli.terminal import printable
+from cellhost.errors import CellhostError, is_failure
+
+
+@click.command("scheduler")
+def command() -> None:
+    """Run the home's scheduled tasks until stopped, and print how each run ends."""
+    host = open_host(watch=True)
+    tasks = host.call("scheduler", {"command": "list", "limit": 1})
+    if is_failure(tasks):
+        disabled = "scheduler" in host.settings.disabled_components
+        raise CellhostError("Take scheduler out of `disabled_components` first." if disabled else tasks["error"])
+    log = logging.getLogger("cellhost.cells.scheduler")
+    log.setLevel(logging.INFO)
+    log.addHandler(_Echo())
+    with suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        host.start_background()
+        click.echo(f"Running the scheduled tasks of {host.home} ({tasks['count']} now). Ctrl-C stops.", err=True)
+        threading.Event().wait()
+
+
+class _Echo(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # Tasks go on when nobody reads.
+            click.echo(printable(self.format(record)))

@@ -1,0 +1,181 @@
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from cellhost.testing.model import Refusal, tool_call
+from support import wait_until
+from support.tasks import add_witness, offered, prompt_of
+
+ALICE = {"platform": "telegram", "user_id": 1, "msg_id": "m1"}
+
+
+@pytest.fixture
+def gate(model):
+    """Holds the model's next reply until it is set."""
+    gate = threading.Event()
+    model.add(lambda request: gate.wait(60) and "At last.")
+    yield gate
+    gate.set()
+
+
+def test_a_run_has_its_creators_session_context_and_tools_and_no_approver(open_scheduler, home, model, clock):
+    add_witness(home)
+    asked = []
+    scheduler = open_scheduler(approve=lambda approval: asked.append(approval) or True)
+    task_id = scheduler.by(session_id="s1", platform_context=ALICE, allowed_tools=["scheduler", "witness"]).hourly()
+    calls = [tool_call("witness", command="look"), tool_call("witness", command="wipe")]
+    model.add([*calls, tool_call("skill_manager", command="list")], "All quiet.")
+    clock.now += 3600
+    [run] = scheduler.finished(task_id)
+    assert (run["status"], run["result"]) == ("ok", "All quiet.")
+    assert (prompt_of(model.requests[0]), sorted(offered(model.requests[0]))) == ("Report.", ["scheduler", "witness"])
+    looked, wiped, other = model.results
+    assert looked == {"session_id": "s1", "platform_context": ALICE}
+    assert (wiped["error_type"], other["error_type"], asked) == ("denied", "denied", [])
+    assert "scheduled task" in wiped["error"]
+
+
+def test_nobody_borrows_rights_through_anothers_task(open_scheduler):
+    owner = open_scheduler(running=False)
+    narrow = owner.by(allowed_tools=["scheduler"])
+    wide = owner.by(allowed_tools=["scheduler", "shell"])
+    alice, bob = owner.by(platform_context=ALICE), owner.by(platform_context=ALICE | {"user_id": 2})
+    in_group = owner.by(platform_context=ALICE | {"group_id": 9})
+    guests = [owner.by(allowed_tools=["scheduler"], session_id=name) for name in ("s1", "s2")]
+    tenants = [owner.by(platform_context={"platform": "web", "tenant": name}) for name in "ab"]
+    tasks = {caller: caller.hourly() for caller in (owner, narrow, wide, alice, bob, in_group, *guests, *tenants)}
+    for caller, own in tasks.items():
+        allowed = {owner: list(tasks.values()), wide: [tasks[narrow], own]}.get(caller, [own])
+        assert [task["id"] for task in caller("list")["tasks"]] == allowed
+        for task_id in set(tasks.values()) - set(allowed):
+            for command in ("run_now", "enable", "disable", "delete", "history"):
+                assert caller(command, task_id=task_id)["error_type"] == "denied"
+    later = owner.by(session_id="new", platform_context=ALICE | {"user_id": "1", "msg_id": "m2"})
+    assert later("run_now", task_id=tasks[alice])["success"]
+
+
+def test_run_now_by_a_wider_caller_keeps_the_tasks_rights_and_schedule(scheduler, model):
+    task_id = scheduler.by(allowed_tools=["scheduler"]).hourly()
+    scheduler("run_now", task_id=task_id)
+    scheduler.finished(task_id)
+    assert offered(model.requests[0]) == ["scheduler"]
+    assert scheduler.task(task_id)["next_run"] == "2027-01-04 13:00"
+
+
+def test_hosts_that_share_a_home_run_each_due_time_once(open_scheduler, model, clock):
+    hosts = [open_scheduler() for _ in range(3)]
+    creator = open_scheduler(running=False)
+    task_ids = [creator.hourly(f"job {number}") for number in range(8)]
+    assert hosts[0]("list")["count"] == 8
+    for hour in (1, 2, 3):
+        clock.now += 3600
+        assert [len(creator.finished(task_id, hour)) for task_id in task_ids] == [hour] * 8
+    assert sorted(map(prompt_of, model.requests)) == sorted([f"job {number}" for number in range(8)] * 3)
+    assert {run["status"] for task_id in task_ids for run in creator.runs(task_id)} == {"ok"}
+
+
+def test_disabled_and_deleted_tasks_dont_run_and_enabling_skips_the_past(scheduler, model, clock):
+    paused, deleted, kept = (scheduler.hourly(prompt) for prompt in ("paused", "deleted", "kept"))
+    scheduler("disable", task_id=paused)
+    scheduler("delete", task_id=deleted)
+    clock.set("2027-01-04 15:30Z")
+    scheduler.finished(kept)
+    assert (list(map(prompt_of, model.requests)), scheduler.task(paused)["enabled"]) == (["kept"], False)
+    scheduler("enable", task_id=paused)
+    scheduler("enable", task_id=kept)
+    assert [task["next_run"][-5:] for task in scheduler("list")["tasks"]] == ["16:30", "16:00"]
+    assert "no task" in scheduler("run_now", task_id=deleted)["error"]
+
+
+def test_ids_are_never_reused_and_the_list_has_pages(scheduler):
+    scheduler("delete", task_id=scheduler.hourly())
+    assert [scheduler.hourly() for _ in range(3)] == ["t0002", "t0003", "t0004"]
+    first = scheduler("list", limit=2)
+    assert (first["count"], len(first["tasks"])) == (3, 2)
+    assert [task["id"] for task in scheduler("list", offset=first["next_offset"])["tasks"]] == ["t0004"]
+
+
+def test_a_failed_run_is_recorded_and_the_next_goes_ahead(scheduler, model, clock):
+    task_id = scheduler.hourly()
+    model.add(Refusal(400, "No such thing."))
+    for count in (1, 2):
+        clock.now += 3600
+        runs = scheduler.finished(task_id, count)
+    assert [run["status"] for run in runs] == ["failed", "ok"]
+    assert "No such thing." in runs[0]["error"]
+
+
+def test_a_slow_run_holds_up_only_its_own_task_and_conversation(open_scheduler, model, clock, gate):
+    scheduler, _ = open_scheduler(), open_scheduler()
+    slow, sibling = (scheduler.by(session_id="s1").hourly() for _ in range(2))
+    other = scheduler.hourly()
+    scheduler("run_now", task_id=slow)
+    wait_until(lambda: model.requests)
+    clock.now += 3600
+    scheduler.finished(other)
+    assert ([run["status"] for run in scheduler.runs(slow)], scheduler.runs(sibling)) == (["running"], [])
+    gate.set()
+    assert [run["result"] for run in scheduler.finished(slow, 2)] == ["At last.", "Done."]
+    scheduler.finished(sibling)
+
+
+def test_a_run_is_stopped_at_its_timeout(open_scheduler, gate):
+    scheduler = open_scheduler(config="timeout: 0.2")
+    scheduler("run_now", task_id=(task_id := scheduler.hourly()))
+    assert "over 0.2 s" in scheduler.finished(task_id)[0]["error"]
+
+
+def test_closing_the_host_interrupts_a_run(open_scheduler, model, gate):
+    scheduler = open_scheduler()
+    scheduler("run_now", task_id=(task_id := scheduler.hourly()))
+    wait_until(lambda: model.requests)
+    scheduler.host.close()
+    assert open_scheduler(running=False).finished(task_id)[0]["status"] == "interrupted"
+
+
+def test_a_wrong_setting_is_named(home):
+    home.settings("cells:\n  scheduler: {max_parallel: 0}")
+    [error] = home.host().errors()
+    assert "cells.scheduler" in error.message
+    assert "max_parallel" in error.message
+
+
+def test_the_command_runs_tasks_and_a_kill_loses_none(home, model, gate):
+    host = home.host()
+
+    def call(command, **arguments):
+        return host.call("scheduler", {"command": command, **arguments})
+
+    def statuses():
+        return [run["status"] for run in call("history", task_id="t0001")["runs"]]
+
+    def start():
+        command = [sys.executable, "-m", "cellhost", "--home", home.path, "scheduler"]
+        process = home._exits.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        home._exits.callback(process.kill)
+        return process
+
+    first = start()
+    call("create_interval", name="hourly", minutes=60, prompt="Report.")
+    call("run_now", task_id="t0001")
+    wait_until(lambda: model.requests, 60)
+    call("run_now", task_id="t0001")
+    assert statuses() == ["running"]
+    first.kill()
+    first.wait()
+
+    second = start()
+    assert second.stdout.readline().endswith("t0001 hourly: ok. Done.\n")
+    assert (statuses(), len(model.requests)) == (["ok", "interrupted"], 2)
+    second.send_signal(signal.SIGTERM)
+    assert second.wait(30) == 0
+    assert not list(home.path.rglob("run-*.lock"))
+
+
+def test_the_command_says_when_the_scheduler_is_disabled(home):
+    home.settings("disabled_components: [scheduler]")
+    process = home.cli("scheduler")
+    assert (process.returncode, "disabled_components" in process.stderr) == (1, True)
