@@ -1,6 +1,7 @@
 """A loopback web site for the tests of the HTTP toolkit and the web cells."""
 
 import json
+import socket
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -94,3 +95,21 @@ class Site(ThreadingHTTPServer):
 def to_loopback(host):
     """A resolver under which every name leads to the tests' own servers."""
     return ["127.0.0.1"]
+
+
+def resolve_to_loopback(monkeypatch):
+    """Put a fake resolver under the whole process, so that even a broken guard reaches only the tests' servers."""
+    real = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **options: real("127.0.0.1", *rest, **options))
+
+
+def caller(home, tool, **config):
+    """Open a host with these settings for a tool, and give a function that calls the tool's commands."""
+    home.settings(json.dumps({"cells": {tool: config}}))
+    host = home.host()
+
+    def call(command, session_id=None, cancellation=None, **arguments):
+        return host.call(tool, {"command": command, **arguments}, session_id=session_id, cancellation=cancellation)
+
+    call.host = host
+    return call

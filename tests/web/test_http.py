@@ -33,12 +33,6 @@ class Waits(Cancellation):
 
 
 @pytest.fixture
-def site():
-    with Site() as site:
-        yield site
-
-
-@pytest.fixture
 def http():
     return Http("Example", cancellation=Waits())
 

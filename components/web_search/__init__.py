@@ -1,0 +1,55 @@
+"""Searches the web, with no key or with SearXNG or Tavily. Try it: cellhost call web_search.search keywords=landlock"""
+
+import threading
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta
+
+from cellhost import BaseCell, CallError
+from cellhost.toolkit.config import read_config
+
+if TYPE_CHECKING:
+    from .searcher import Searcher
+
+
+class WebSearch(BaseCell):
+    """Searches the web for titles, URLs and snippets. Read a result with web_fetch."""
+
+    cell_name = "web_search"
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._searcher: Searcher | None = None
+
+    def _cmd_search(
+        self,
+        keywords: Annotated[str, Meta(max_length=400)],
+        max_results: Annotated[int, Meta(ge=1, le=20)] = 10,
+        wait_time: float = 1,
+        time_range: Literal["hour", "day", "week", "month", "year"] | None = None,
+        engine: str = "auto",
+    ) -> dict[str, Any]:
+        """Search, trying one engine after another until one has results.
+
+        Args:
+            keywords: What to search for.
+            max_results: The most results to give.
+            wait_time: Has no effect.
+            time_range: Only pages this recent. Leave it out for any age.
+            engine: The engine to try first, such as duckduckgo.
+        """
+        from .query import Options, Query
+        from .searcher import Searcher
+
+        if not keywords.strip():
+            raise CallError("invalid_arguments", "`keywords` is empty. Say what to search for.")
+        with self._lock:
+            searcher = self._searcher = self._searcher or Searcher(read_config(self, Options))
+        query = Query(" ".join(keywords.split()), max_results, "day" if time_range == "hour" else time_range)
+        notes = ["No engine can search the last hour, so this is the last day."] if time_range == "hour" else []
+        return searcher.search(query, engine.strip().lower(), notes, self.current_call().cancellation)
+
+    def _cmd_close(self) -> dict[str, Any]:
+        """Forget the results of recent searches."""
+        self._searcher = None
+        return {"success": True, "message": "Recent results are forgotten."}

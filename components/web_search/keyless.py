@@ -1,0 +1,72 @@
+"""The engines that need no key, through ddgs.
+
+Its front door reports a block and an empty result in the same words, so its engines are run one by one here,
+with an eye on the replies.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+from ddgs.engines import ENGINES
+from ddgs.results import TextResult
+from lxml import html
+
+from cellhost import CallError, Cancellation
+
+from .query import Blocked, Engine, Hit, Options, Query
+
+_TITLE_LOOKUPS = ("wikipedia", "grokipedia")
+_NO_RESULTS = 303
+_CHALLENGE = (
+    "//form[contains(@id, 'challenge') or contains(@action, 'captcha') or contains(@action, '/sorry/')"
+    " or contains(@action, 'consent') or contains(@class, 'consent')]"
+    " | //*[contains(@id, 'captcha') or contains(@class, 'captcha') or contains(@id, 'anubis')]"
+)
+
+
+@dataclass
+class _Result(TextResult):
+    """Keeps the URL as it is. ddgs would unquote it, and so turn /wiki/C%23 into another page's."""
+
+    _normalizers = {name: tidy for name, tidy in TextResult._normalizers.items() if name != "href"}
+
+
+def keyless_engines() -> dict[str, Engine]:
+    """The web engines that the installed ddgs has switched on, DuckDuckGo first."""
+    names = sorted(ENGINES["text"].keys() - _TITLE_LOOKUPS, key=lambda name: (name != "duckduckgo", name))
+    return {name: partial(_search, name) for name in names}
+
+
+def _search(name: str, query: Query, options: Options, cancellation: Cancellation) -> list[Hit]:
+    pages = []
+
+    def request(engine: Any, *arguments: Any, **keywords: Any) -> str | None:
+        reply = engine.http_client.request(*arguments, **keywords)
+        if reply.status_code == _NO_RESULTS:
+            return None
+        if reply.status_code >= 500:
+            raise CallError("exception", f"{name} answered HTTP {reply.status_code}.")
+        if reply.status_code != 200 or not reply.text.strip():
+            raise Blocked(f"{name} refused the search (HTTP {reply.status_code}).")
+        pages.append(reply.text)
+        return str(reply.text)
+
+    watched = type(name, (ENGINES["text"][name],), {"request": request, "result_type": _Result})
+    try:
+        timelimit = query.time_range and query.time_range[0]
+        results = watched(timeout=options.timeout).search(query.keywords, region=options.region, timelimit=timelimit)
+        hits = [Hit(_unwrapped(item.href), item.title, item.body) for item in results or () if item.href and item.title]
+        if not hits and any(html.fromstring(page.encode()).xpath(_CHALLENGE) for page in pages):
+            raise Blocked(f"{name} asked for a captcha or for consent.")
+    except CallError:
+        raise
+    except Exception as error:  # A scraper can fail in any way when its site changes, and the next may work.
+        raise CallError("exception", f"{name} failed: {str(error)[:200] or type(error).__name__}") from None
+    return hits
+
+
+def _unwrapped(url: str) -> str:
+    """A target that was cut out of an engine's redirect link is still quoted as a whole."""
+    return url if "://" in url else unquote(url)

@@ -1,0 +1,43 @@
+"""What every engine takes and gives."""
+
+import os
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct, field
+
+from cellhost import CallError, Cancellation
+
+
+class Options(Struct, frozen=True, forbid_unknown_fields=True):
+    """What `cells.web_search` in settings.yaml can hold."""
+
+    searxng_url: str = field(default_factory=lambda: os.environ.get("SEARXNG_URL", ""))
+    tavily_api_key: str = field(default_factory=lambda: os.environ.get("TAVILY_API_KEY", ""))
+    tavily_url: str = "https://api.tavily.com"
+    engines: list[str] = []
+    region: Annotated[str, Meta(pattern="^[a-z]{2}-[a-z]{2,3}$")] = "us-en"
+    timeout: Annotated[int, Meta(gt=0, le=3600)] = 10
+
+
+class Query(NamedTuple):
+    keywords: str
+    max_results: int
+    time_range: str | None
+
+
+class Hit(NamedTuple):
+    url: str
+    title: str
+    snippet: str
+
+
+class Blocked(CallError):
+    """The engine refused to search, which says nothing of whether there are results."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("exception", message)
+
+
+Engine = Callable[[Query, Options, Cancellation], list[Hit]]
+"""Gives no hits only if it searched and found none. Otherwise it raises `Blocked` or another `CallError`."""
