@@ -176,8 +176,9 @@ def test_webrtc_sends_no_packet_around_the_guard(web, site):
     web("read", url=page(site, "/", "hello"))
     with socket.socket(type=socket.SOCK_DGRAM) as listener:
         listener.bind(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
         script = f"""
-            const peer = new RTCPeerConnection({{iceServers: [{{urls: "stun:127.0.0.1:{listener.getsockname()[1]}"}}]}});
+            const peer = new RTCPeerConnection({{iceServers: [{{urls: "stun:127.0.0.1:{port}"}}]}});
             peer.createDataChannel("x");
             const found = [], gathered = new Promise(end => {{
                 peer.onicecandidate = event => event.candidate ? found.push(event.candidate.candidate) : end();

@@ -87,7 +87,7 @@ def test_a_page_without_text_points_to_the_browser(web, site, body):
 
 
 def test_unclosed_tags_lose_no_text_silently(web, site):
-    assert "the end" in web("fetch", url=site.serve("/", "<div>word " * 1500 + "the end"))["text"].replace("\n", " ")
+    assert web("fetch", url=site.serve("/", "<div>word " * 1500 + "last"), keyword="last")["found"]
     assert "missing" in web("fetch", url=site.serve("/", "<div>word " * 5000 + "the end"))["note"]
 
 
