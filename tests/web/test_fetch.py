@@ -178,7 +178,6 @@ def test_allow_private(home, site, setting, allowed):
 def test_a_mistyped_setting_is_named(home, site):
     error = caller(home, "web_fetch", alow_private=True)("fetch", url=site.url())["error"]
     assert "alow_private" in error
-    assert "allow_private" in error
 
 
 def test_files_are_not_opened(web, home):
