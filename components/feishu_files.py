@@ -1,0 +1,230 @@
+"""Files to and from Feishu (Lark), through its open platform."""
+
+import json
+import mimetypes
+from collections.abc import Callable
+from email.message import EmailMessage
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import msgspec
+from msgspec import Struct
+
+from cellhost import CallError, CellhostError
+from cellhost.toolkit.chat_api import MIB, Refusal, path_part, peek, read, send_once, transfer_seconds, unexpected
+from cellhost.toolkit.chat_files import BaseUrl, ChatFilesCell, ChatSettings
+from cellhost.toolkit.downloads import Downloads
+from cellhost.toolkit.tokens import TokenCache, TokenRejected
+
+if TYPE_CHECKING:
+    from cellhost.toolkit.http import Http, Reply
+
+BAD_TOKEN = (99991661, 99991663)
+TOO_FREQUENT = (99991400, 230020)
+ID_TYPES = {"oc_": "chat_id", "ou_": "open_id", "on_": "union_id"}
+CAUSES = {
+    **dict.fromkeys((10003, 10014), "The user should check cells.feishu_files.app_id and app_secret."),
+    **dict.fromkeys((230006, 234007), "The app's bot feature is off."),
+    **dict.fromkeys(TOO_FREQUENT, "There were too many requests. Try again later."),
+    230013: "That user is out of the bot's reach.",
+    230034: "There is no such recipient.",
+    230110: "The message has been deleted.",
+    234003: "That file isn't in that message.",
+    234004: "The bot isn't in that chat.",
+    234006: "The file is too large.",
+    234037: "The file is too large to download.",
+    99991672: "The app lacks a permission, which the user can add in the developer console.",
+}
+
+
+class Settings(ChatSettings, frozen=True, kw_only=True):
+    app_id: str
+    app_secret: str
+    base_url: BaseUrl = "https://open.feishu.cn"
+    token_url: BaseUrl | None = None
+
+
+class Envelope(Struct):
+    code: int | None = None
+    msg: str = ""
+
+
+class Token(Struct):
+    tenant_access_token: str
+    expire: float
+
+
+class Keys(Struct):
+    file_key: str = ""
+    image_key: str = ""
+
+
+class Uploaded(Struct):
+    data: Keys
+
+
+class Pending(Struct):
+    """An item of `pending_files` in the call's `platform_context`."""
+
+    file_key: str | None = None
+    image_key: str | None = None
+    filename: str | None = None
+    msg_id: str | None = None
+    platform: str | None = None
+
+
+class FeishuFiles(ChatFilesCell[Settings]):
+    """Sends workspace files to a Feishu (Lark) chat, and downloads the files that users send."""
+
+    cell_name = "feishu_files"
+    platform = "feishu"
+    service = "Feishu"
+    settings_type = Settings
+    credentials = {"app_id": "FEISHU_APP_ID", "app_secret": "FEISHU_APP_SECRET"}
+
+    def __init__(self) -> None:
+        self._tokens = TokenCache(margin=600)
+
+    def _cmd_download(
+        self, file_key: str, filename: str | None = None, folder: str = "", message_id: str | None = None
+    ) -> dict[str, Any]:
+        """Download one file or image into downloads/feishu in the workspace.
+
+        Args:
+            file_key: Its key, which starts with file_ or img_.
+            filename: The name to save it under, in place of its own.
+            folder: A subfolder of the download folder.
+            message_id: The message that holds it, if that isn't the current one.
+        """
+        if not message_id:
+            holders = (item.msg_id for item in self._pending() if file_key in (item.file_key, item.image_key))
+            message_id = next(holders, None)
+        return self._download(self.downloads(folder), file_key, message_id, filename)
+
+    def _cmd_download_pending(self, folder: str = "") -> dict[str, Any]:
+        """Download the files that the user has just sent, with no need of their keys.
+
+        Args:
+            folder: A subfolder of the download folder.
+        """
+        downloads, files, errors = self.downloads(folder), [], []
+        for item in self._pending():
+            key = item.file_key or item.image_key or ""
+            try:
+                saved = self._download(downloads, key, item.msg_id, item.filename)
+                files.append(saved | {"original_filename": item.filename})
+            except CellhostError as error:
+                errors.append(f"{item.filename or key}: {error}")
+        if errors:
+            return CallError("exception", " ".join(errors)).result | {"files": files}
+        if not files:
+            raise CellhostError("No file is waiting in this chat. Ask the user to send it, or `download` it by key.")
+        return files[-1] | {"files": files}
+
+    def _cmd_send_file(self, file_path: str, target_id: str | None = None) -> dict[str, Any]:
+        """Send a file of at most 30 MB.
+
+        Args:
+            file_path: A file in the workspace.
+            target_id: Leave it out to send to this chat. Another chat (oc_…) or user (ou_…) may need approval.
+        """
+        return self._send("file", file_path, target_id, 30 * MIB)
+
+    def _cmd_send_image(self, image_path: str, target_id: str | None = None) -> dict[str, Any]:
+        """Send an image of at most 10 MB, which is shown in the chat.
+
+        Args:
+            image_path: An image in the workspace.
+            target_id: Leave it out to send to this chat. Another chat (oc_…) or user (ou_…) may need approval.
+        """
+        return self._send("image", image_path, target_id, 10 * MIB, "`send_file` takes 30 MB.")
+
+    def _pending(self) -> list[Pending]:
+        try:
+            items = msgspec.convert(self.chat.get("pending_files") or [], list[Pending])
+        except msgspec.ValidationError as error:
+            raise CellhostError(f"`pending_files` in platform_context is malformed: {error}.") from None
+        return [item for item in items if item.platform in (None, self.platform)]
+
+    def _download(self, downloads: Downloads, key: str, message_id: str | None, name: str | None) -> dict[str, Any]:
+        key = path_part("file_key", key)
+        kind = "image" if key.startswith("img_") else "file"
+        if message_id := message_id or self.chat.get("msg_id"):
+            path = f"messages/{path_part('message_id', message_id)}/resources/{key}?type={kind}"
+        else:  # With no message, only what the bot itself uploaded can be had.
+            path = f"{kind}s/{key}"
+        http = self.http(self.settings.app_secret)
+        with self.scratch() as content:
+            try:
+                reply = self._authorized(http, path, partial(self.fetch, http, into=content))
+                if not reply.ok:  # Only the status tells, as the user's file may itself be JSON.
+                    _checked(reply)
+            except Refusal as refusal:
+                advice = "" if message_id else " A file that a user sent needs `message_id`."
+                raise CellhostError(f"{refusal}{advice}") from None
+            return downloads.keep(content, name or _given_name(reply, key))
+
+    def _send(self, kind: str, path: str, target_id: str | None, limit: int, advice: str = "") -> dict[str, Any]:
+        to = self.recipient(target_id)
+        if not (id_type := ID_TYPES.get(to[:3])):
+            raise CallError("invalid_arguments", f"A Feishu recipient starts with oc_, ou_ or on_, unlike {to[:80]!r}.")
+        http = self.http(self.settings.app_secret)
+        with self.outgoing(path, to, limit, advice) as outgoing:
+            fields = (
+                {"file_type": "stream", "file_name": outgoing.name} if kind == "file" else {"image_type": "message"}
+            )
+            files, seconds = {kind: (outgoing.name, outgoing.file)}, transfer_seconds(outgoing.size)
+            reply = self._post(http, f"{kind}s", data=fields, files=files, seconds=seconds, repeatable=True)
+        if not (key := getattr(read(reply, Uploaded).data, f"{kind}_key")):
+            raise unexpected(reply, f"with no {kind}_key")
+        message = {"receive_id": to, "msg_type": kind, "content": json.dumps({f"{kind}_key": key}), "uuid": uuid4().hex}
+        send_once(http, lambda: self._post(http, f"messages?receive_id_type={id_type}", json=message), has_key=True)
+        return outgoing.sent()
+
+    def _post(self, http: "Http", path: str, **options: Any) -> "Reply":
+        return _checked(self._authorized(http, path, partial(http.request, "POST", **options)))
+
+    def _authorized(self, http: "Http", path: str, request: Callable[..., "Reply"]) -> "Reply":
+        def with_token(token: str) -> "Reply":
+            http.redactor.add(token)
+            url = f"{self.settings.base_url}/open-apis/im/v1/{path}"
+            reply = request(url, headers={"Authorization": f"Bearer {token}"}, busy=_asked_wait)
+            if peek(reply, Envelope).code in BAD_TOKEN:
+                raise TokenRejected(_refusal(reply))
+            return reply
+
+        return self._tokens.use(lambda: self._new_token(http), with_token)
+
+    def _new_token(self, http: "Http") -> tuple[str, float]:
+        settings = self.settings
+        url = f"{settings.token_url or settings.base_url}/open-apis/auth/v3/tenant_access_token/internal"
+        body = {"app_id": settings.app_id, "app_secret": settings.app_secret}
+        token = read(_checked(http.request("POST", url, json=body, repeatable=True, busy=_asked_wait)), Token)
+        return token.tenant_access_token, token.expire
+
+
+def _checked(reply: "Reply") -> "Reply":
+    if (code := read(reply, Envelope).code) == 0 and reply.ok:
+        return reply
+    raise _refusal(reply) if code else unexpected(reply)
+
+
+def _refusal(reply: "Reply") -> Refusal:
+    answer = read(reply, Envelope)
+    return Refusal(reply, answer.code or 0, answer.msg, CAUSES, reply.headers.get("x-tt-logid"))
+
+
+def _asked_wait(reply: "Reply") -> float | None:
+    if reply.status != 429 and peek(reply, Envelope).code not in TOO_FREQUENT:
+        return None
+    seconds = reply.headers.get("x-ogw-ratelimit-reset", "")
+    return int(seconds) if seconds.isdecimal() else reply.retry_after or 0
+
+
+def _given_name(reply: "Reply", key: str) -> str:
+    headers = EmailMessage()
+    headers["Content-Disposition"] = reply.headers.get("content-disposition", "attachment")
+    kind = reply.headers.get("content-type", "").partition(";")[0]
+    extension = mimetypes.guess_extension(kind) if kind.startswith("image/") else None
+    return headers.get_filename() or key + (extension or "")

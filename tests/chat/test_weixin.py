@@ -1,0 +1,126 @@
+import base64
+import random
+import sys
+
+import pytest
+
+from support.chat import CONTENT, Weixin, error_of
+from support.chat.service import BAD_GATEWAY, Reply, hang_up, png
+from support.chat.weixin import KEY, encrypt
+
+OPENSSL_VECTORS = {b"hello cellhost": "185690e25ebcd3fb53c399ee2e7715f9", b"": "954f64f2e4e86e9eee82d20216684899"}
+
+
+@pytest.fixture
+def service():
+    with Weixin() as running:
+        yield running
+
+
+@pytest.mark.parametrize("key", [KEY.hex(), base64.b64encode(KEY), base64.b64encode(KEY.hex().encode())])
+def test_each_form_of_key_decrypts_what_openssl_encrypted(bot, service, key):
+    for plain, ciphertext in OPENSSL_VECTORS.items():
+        assert encrypt(plain, KEY).hex() == ciphertext
+        service.files["vector"] = bytes.fromhex(ciphertext)
+        text = key if isinstance(key, str) else key.decode()
+        name = bot.call("download", encrypt_query_param="vector", aes_key=text)["filename"]
+
+        assert name.startswith("weixin_file_")
+        assert bot.saved()[name] == plain
+
+
+def test_files_of_awkward_sizes_survive_both_ways(bot, service):
+    for size in (1, 15, 16, 17, 2**20, 2**21 + 5):
+        data = random.Random(size).randbytes(size)
+        saved = bot.call("download", **service.receive(data))
+        assert bot.call("send_video", video_path=saved["file_path"])["success"]
+        assert (service.delivered[-1].kind, service.delivered[-1].data == data) == ("video", True)
+    assert len({request.json["aeskey"] for request in service.seen("prepare")}) == 6
+
+
+def test_a_key_that_does_not_fit_leaves_no_file(bot, service):
+    file = service.receive(CONTENT)
+
+    assert "doesn't decrypt" in error_of(bot.call("download", **file | {"aes_key": "ff" * 16}))
+    for key in ("", "nonsense", "z" * 32, "密钥", base64.b64encode(b"short").decode()):
+        assert "`aes_key`" in error_of(bot.call("download", **file | {"aes_key": key}), "invalid_arguments")
+    service.fail("download", lambda serve: Reply(serve().body[:-3]))
+    assert "doesn't decrypt" in error_of(bot.call("download", **file))
+    assert bot.saved() == {}
+
+
+def test_an_image_with_no_key_is_taken_as_it_is(bot, service):
+    assert bot.call("download", **service.receive(png(), key=None), filename="a.png", folder="in")["success"]
+    assert bot.saved() == {"in/a.png": png()}
+
+
+def test_a_full_url_is_used_but_guarded(bot, service):
+    service.files["other"] = encrypt(CONTENT, KEY)
+    url = f"{service.url}/direct/download?encrypted_query_param=other"
+    file = {"encrypt_query_param": "", "aes_key": KEY.hex(), "full_url": url}
+    assert bot.call("download", **file)["file_size"] == len(CONTENT)
+
+    bot.configure(allow_private=None)
+    assert "cells.weixin_files.allow_private" in error_of(bot.call("download", **file), "denied")
+    assert len(service.requests) == 1
+    assert bot.call("download", **service.receive(CONTENT))["success"]
+
+
+def test_a_context_token_goes_only_to_its_own_chat_in_its_own_call(bot, service):
+    bot.configure(allowed_recipients=[service.other_user])
+
+    assert bot.send()["success"]
+    assert bot.send(to=service.other_user)["success"]
+    assert bot.send(chat={"user_id": service.user})["success"]
+
+    tokens = [request.json["msg"].get("context_token") for request in service.seen("send")]
+    assert tokens == [f"context-secret-{service.user}", None, None]
+
+
+def test_either_kind_of_upload_address_will_do(bot, service):
+    for service.offers in (["upload_full_url"], ["upload_param"]):
+        assert bot.send()["success"]
+    service.offers = []
+    assert "no address" in error_of(bot.send())
+    assert len(service.delivered) == 2
+
+
+def test_the_cdn_gets_three_tries_unless_it_refuses(bot, service):
+    def refuse_ticket(serve):
+        ticket = service.requests[-1].query["encrypted_query_param"]
+        return Reply(status=403, headers={"x-error-message": f"{ticket} has expired"})
+
+    service.fail("prepare", hang_up)
+    service.fail("upload", BAD_GATEWAY, Reply())
+    assert bot.send()["success"]
+
+    service.fail("upload", *[Reply()] * 3)
+    assert "x-encrypted-param" in error_of(bot.send())
+    service.fail("upload", refuse_ticket)
+    assert "[redacted] has expired" in error_of(bot.send())
+
+    assert len(service.seen("upload")) == 7
+    assert [sent.data for sent in service.delivered] == [CONTENT]
+
+
+def test_a_refused_send_is_an_error_and_is_never_repeated(bot, service):
+    stale = service.context(service.user) | {"context_token": "context-secret-old"}
+    assert "Don't try again" in error_of(bot.send(chat=stale))
+
+    service.fail("send", Reply({"ret": 0, "errcode": "-3", "errmsg": "bad context-secret-old"}))
+    assert "code -3, bad [redacted]" in error_of(bot.send(chat=stale))
+    service.fail("send", Reply({}, 403))
+    assert "403" in error_of(bot.send())
+    assert (len(service.seen("send")), service.delivered) == (3, [])
+
+
+def test_an_expired_login_asks_for_a_new_one(bot, service):
+    service.logged_in = False
+    assert "log in again" in error_of(bot.send())
+    assert len(service.requests) == 1
+
+
+def test_a_missing_extra_names_its_install_line(bot, service, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cryptography", None)
+    assert "pip install 'cellhost[weixin]'" in error_of(bot.send())
+    assert service.requests == []
