@@ -1,0 +1,1 @@
+"""Working cells that `component.template` hands out as text."""
