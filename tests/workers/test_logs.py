@@ -1,9 +1,11 @@
 """A cell's logger and output reach `logging` under its name, and a bounded file."""
 
 import logging
+from contextlib import ExitStack
 from pathlib import Path
 
-from support import wait_until
+from support import Home, wait_until
+from support.workers import Rig
 
 
 def heard(caplog):
@@ -52,3 +54,18 @@ def test_output_cannot_drive_the_terminal_or_break_the_reader(forked, caplog):
     wait_until(lambda: kept(host).endswith("end\n"))
     assert result["stderr"].endswith("end")
     assert "\x1b" not in kept(host) + result["stderr"] + "".join(message for _, message in heard(caplog))
+
+
+def test_a_cell_in_the_host_logs_to_its_own_hosts_file(home, tmp_path, caplog):
+    caplog.set_level(logging.WARNING, "cellhost.cells")
+    caplog.handler.setLevel(logging.NOTSET)
+    body = "def on_load(self): self.logger.info('loaded')"
+    with ExitStack() as exits:
+        rigs = [Rig(home, "auto"), Rig(Home(tmp_path / "second", exits), "auto")]
+        first, second = (rig.start(body=body, whitelist=["cell"]) for rig in rigs)
+        rigs[0].run("self.logger.warning('only %s', 'first')")
+        assert [line.split(" ", 2)[2] for line in kept(first).splitlines()] == ["INFO loaded", "WARNING only first"]
+        assert "first" not in kept(second)
+        assert heard(caplog) == [("WARNING", "only first")]
+        rigs[0].run("for _ in range(100): self.logger.info('x' * 9999)")
+        assert 0 < len(kept(first)) <= 256 << 10

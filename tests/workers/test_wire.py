@@ -43,7 +43,8 @@ def read_all(data, piece, max_body):
         channel._read = lambda size: read(min(size, piece))
         try:
             while True:
-                found.append(channel.receive())
+                kind, number, body = channel.receive()
+                found.append((kind, number, bytes(body)))
         except (EOFError, FrameTooLargeError) as error:
             return found, type(error)
 

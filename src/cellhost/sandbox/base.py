@@ -92,7 +92,7 @@ def boot_message(source: Source, policy: Policy, class_name: str | None) -> Boot
     )
 
 
-def decode_result(body: bytes, limits: Limits) -> Result:
+def decode_result(body: bytes | memoryview, limits: Limits) -> Result:
     try:
         result: Result = _decode_result(body)
     except RecursionError:

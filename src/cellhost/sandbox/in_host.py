@@ -5,11 +5,12 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from cellhost.cell import Running, running
+from cellhost.cell import BaseCell, Running, running
 from cellhost.context import Call, cancelled
 from cellhost.errors import CallError, Result
 from cellhost.records import Policy, Source
 from cellhost.sandbox.base import Sandbox, Worker, boot_message, decode_result, failure_error
+from cellhost.sandbox.log import logger_in_host
 from cellhost.sandbox.remote import make_folders
 from cellhost.worker.protocol import Description, Failure, Progress, Request
 
@@ -38,7 +39,9 @@ class _InHostWorker(Worker):
             make_folders(policy)
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._runtime = Runtime(boot_message(source, policy, None), f"_cellhost_{id(self):x}", self._wait)
+        self._runtime = Runtime(
+            boot_message(source, policy, None), f"_cellhost_{id(self):x}", self._wait, self._give_logger
+        )
 
     def describe(self) -> Description:
         return self._runtime.load()
@@ -64,6 +67,9 @@ class _InHostWorker(Worker):
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
+    def _give_logger(self, cell: BaseCell) -> None:
+        vars(cell)["logger"] = logger_in_host(partial(_name_of, cell), self._policy.log_file)
+
     def _wait(self, awaitable: Awaitable[Any]) -> Any:
         """Async commands share one loop, so that they can share a client made in `on_load`."""
         import asyncio
@@ -82,6 +88,11 @@ class _InHostWorker(Worker):
         finally:
             future.cancel()
             current.call.cancellation.remove_callback(future.cancel)
+
+
+def _name_of(cell: BaseCell) -> str:
+    """A cell may log before `__init__` has set what its name is made from."""
+    return getattr(cell, "cell_name", type(cell).__name__.lower())
 
 
 async def _await(awaitable: Awaitable[Any]) -> Any:

@@ -1,12 +1,13 @@
 """Frames over a pair of descriptors: a kind, a call number, a length, and that many bytes of JSON."""
 
+import io
 import os
 import struct
 
 _HEADER = struct.Struct("<BII")
 _HEADER_SIZE = _HEADER.size
 _CHUNK = 1 << 16
-_LARGE_CHUNK = 1 << 20
+_MAX_KEPT_BUFFER = 2 << 20
 
 
 class FrameTooLargeError(ValueError):
@@ -21,6 +22,7 @@ class Channel:
         self.write_fd = write_fd
         self._max_body = max_body
         self._unread = b""
+        self._buffer = bytearray()
 
     def send(self, kind: int, number: int, body: bytes) -> None:
         header = _HEADER.pack(kind, number, len(body))
@@ -29,8 +31,11 @@ class Channel:
             while sent < len(part):
                 sent += os.write(self.write_fd, memoryview(part)[sent:])
 
-    def receive(self) -> tuple[int, int, bytes]:
-        """Wait for the next frame's kind, number and body. Raises `EOFError` if the other end closes first."""
+    def receive(self) -> tuple[int, int, bytes | memoryview]:
+        """Wait for the next frame's kind, number and body, which is good until the next frame is asked for.
+
+        Raises `EOFError` if the other end closes first.
+        """
         data = self._unread
         while len(data) < _HEADER_SIZE:
             data += self._read(_CHUNK)
@@ -39,12 +44,7 @@ class Channel:
             raise FrameTooLargeError(f"a frame of {length} bytes")
         end = _HEADER_SIZE + length
         body, self._unread = data[_HEADER_SIZE:end], data[end:]
-        if len(body) == length:
-            return kind, number, body
-        whole = bytearray(body)  # It grows with what arrives, whatever the header claims.
-        while missing := length - len(whole):
-            whole += self._read(min(missing, _LARGE_CHUNK))
-        return kind, number, bytes(whole)
+        return kind, number, body if len(body) == length else self._complete(body, length)
 
     def fill(self) -> None:
         """Read once."""
@@ -56,6 +56,21 @@ class Channel:
             return None
         kind, _, length = _HEADER.unpack_from(self._unread)
         return int(kind) if len(self._unread) >= _HEADER_SIZE + length else None
+
+    def _complete(self, start: bytes, length: int) -> memoryview:
+        """Read the rest of a body into a buffer that is used again: fresh memory is most of a large frame's cost."""
+        buffer = self._buffer if length <= len(self._buffer) else bytearray(length)
+        if length <= _MAX_KEPT_BUFFER:
+            self._buffer = buffer
+        body = memoryview(buffer)[:length]
+        body[: len(start)] = start
+        missing = body[len(start) :]
+        with io.FileIO(self.read_fd, closefd=False) as wire:
+            while missing:
+                if not (count := wire.readinto(missing)):
+                    raise EOFError
+                missing = missing[count:]
+        return body
 
     def _read(self, size: int) -> bytes:
         if data := os.read(self.read_fd, size):

@@ -38,6 +38,7 @@ def _substitute_harmlessly(value: object) -> object:
 
 _encode = msgspec.json.Encoder(enc_hook=_substitute_harmlessly).encode
 _pack = msgspec.msgpack.Encoder(enc_hook=_substitute_harmlessly).encode
+_LONG_TEXT = 1 << 16
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
@@ -63,12 +64,18 @@ def to_json(value: object) -> bytes:
     """Encode a value. Whatever has no JSON form becomes its `str()`."""
     try:
         encoded = _encode(value)
-        # JSON writes infinities and NaN as null, which would misreport them. MessagePack shows them without a walk.
-        if b"null" not in encoded or not _PACKED_NON_FINITE.search(_pack(value)):
+        # JSON writes infinities and NaN as null, which would misreport them. A long text is slow to search for it.
+        if (len(encoded) < _LONG_TEXT and b"null" not in encoded) or not _may_have_non_finite(value):
             return encoded
     except (TypeError, UnicodeError, OverflowError):
         pass
     return _encode(_plain(value))
+
+
+def _may_have_non_finite(value: object) -> bool:
+    """MessagePack keeps a float's bits behind a marker byte, so no walk is needed."""
+    packed = _pack(value)
+    return b"\xcb" in packed and bool(_PACKED_NON_FINITE.search(packed))
 
 
 def check_size(what: str, size: int, megabytes: float, setting: str) -> None:
@@ -84,7 +91,7 @@ def too_deep(what: str, limit: int) -> CallError:
     return CallError("too_large", f"{what}: nested more than {limit} levels deep (limits.nesting).")
 
 
-def check_nesting(what: str, value: object, encoded: bytes, limit: int) -> None:
+def check_nesting(what: str, value: object, encoded: bytes | memoryview, limit: int) -> None:
     """`value` is decoded JSON, in which an object refers to nothing but its children."""
     if len(encoded) <= 2 * limit:
         return
