@@ -2,79 +2,212 @@
 
 import contextlib
 import os
+import select
 import socket
 import subprocess
+import sys
 import threading
+from array import array
+from typing import NamedTuple
 
 import msgspec
 
+from cellhost.context import Call
 from cellhost.environment import Environment, python_command
-from cellhost.errors import CellhostError
+from cellhost.errors import CallError, CellhostError, Result
 from cellhost.hookspecs import hookimpl
 from cellhost.records import Policy, Source
 from cellhost.sandbox.base import Sandbox, Worker
 from cellhost.sandbox.remote import RemoteWorker, make_folders
+from cellhost.worker.channel import Channel
+from cellhost.worker.confine.order import INTERRUPT, Ending, Order, Setup, Terms
+from cellhost.worker.protocol import Description, Kind
+
+_SPARES = 2
+_ATTEMPTS = _SPARES + 2
+_SERVER_SECONDS = 30.0
+_SERVER_DIED = Ending(-9, "The fork server died, and the next call starts another.")
+_decode_ending = msgspec.json.Decoder(Ending).decode
+
+
+def why_unavailable() -> str | None:
+    """Why cells can't be confined on this machine, and what to choose, in one line. None if they can."""
+    if not (lack := _lack()):
+        return None
+    return (
+        f"Cells can't be confined here: {lack}. In settings.yaml, set sandbox.backend to a sandbox plugin's name, "
+        "or to `process` to run them unconfined."
+    )
+
+
+def landlock_abi() -> int:
+    """The kernel's version of Landlock, or 0."""
+    from cellhost.worker.confine import landlock
+
+    return landlock.abi_version()
+
+
+def _lack() -> str | None:
+    if sys.platform != "linux":
+        return "Landlock is part of Linux"
+    from cellhost.worker.confine import kernel, seccomp
+
+    if not kernel.NUMBERS:
+        return "the sandbox needs 64-bit Python on x86_64 or aarch64"
+    if not landlock_abi():
+        return "this kernel has no Landlock (Linux 5.13 or later), or has it switched off"
+    if not seccomp.can_refer():
+        return "this kernel has no seccomp notifications"
+    return None if os.path.exists("/proc/self/status") else "/proc isn't mounted"
 
 
 class ForkServer:
-    """Starts the server when a worker is first needed, and again if it dies or the packages change."""
+    """Starts the server when a worker is first needed, and again if it dies or the packages change.
 
-    def __init__(self) -> None:
+    Args:
+        abi: Use no more of Landlock than this version had, to try what covers for an older kernel.
+    """
+
+    def __init__(self, abi: int | None = None) -> None:
+        self._abi = abi
+        self._usable = False
         self._lock = threading.Lock()
-        self._control: socket.socket | None = None
-        self._environment: Environment | None = None
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._server: _Server | None = None
+        self._keepers: list[subprocess.Popen[bytes]] = []
 
     @hookimpl
     def cellhost_open_sandbox(self, source: Source, policy: Policy) -> Sandbox | None:
-        from cellhost.worker.confine import landlock
-
         if policy.backend != "auto":
             return None
-        if not landlock.abi_version():
-            raise CellhostError("This system has no Landlock. To run cells unconfined, set sandbox.backend: process.")
+        if not self._usable and (reason := why_unavailable()):
+            raise CellhostError(reason)
+        self._usable = True
         return _ForkedSandbox(self, source, policy)
 
     @hookimpl
     def cellhost_close(self) -> None:
+        """Returns once every worker, and all that it started, has ended."""
         with self._lock:
-            if self._control:
-                self._control.close()
-            for process in self._processes:
-                process.wait()
+            self._let_go()
+            for keeper in self._keepers:
+                keeper.terminate()
+            while self._keepers:
+                self._keepers.pop().wait()
 
-    def fork(self, policy: Policy, fds: list[int]) -> None:
-        order = {
-            "read": policy.system + policy.read,
-            "write": policy.write,
-            "network": policy.network,
-            "memory_mb": policy.memory_mb,
-            "env": policy.env,
-            "cwd": policy.workspace,
-        }
+    def engage(self, policy: Policy) -> "_Spare":
+        """Take a spare worker, and have it confine itself."""
+        terms = Terms(policy.write, policy.memory_mb)
         with self._lock:
-            environment = Environment.current()
-            if not self._control or environment != self._environment or self._processes[-1].poll() is not None:
-                self._control = self._restart(environment)
-            socket.send_fds(self._control, [msgspec.json.encode(order)], fds)
+            for attempts_left in reversed(range(_ATTEMPTS)):
+                try:
+                    server = self._current(policy)
+                    spare = server.take()
+                except (OSError, EOFError) as error:
+                    self._let_go()
+                    if attempts_left and not isinstance(error, TimeoutError):
+                        continue
+                    raise CallError("crashed", f"The fork server can't start a worker: {error!r}.") from None
+                # The last is kept even if dead, since its output says why.
+                if spare.agree(terms) or not attempts_left:
+                    break
+                spare.close()
+        system = None if policy.system == server.system else policy.system
+        order = Order(terms, policy.read, policy.network, policy.env, policy.workspace, system)
+        with contextlib.suppress(OSError):
+            _send(spare.wire, order)
+        return spare
 
-    def _restart(self, environment: Environment) -> socket.socket:
-        if self._control:
-            self._control.close()
-        control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            command = python_command("cellhost.worker.forkserver", environment.python_path)
-            process = subprocess.Popen(
-                command,
+    def _current(self, policy: Policy) -> "_Server":
+        server = self._server
+        # Policies get a new tuple when the packages change, which spares most starts a look at the disk.
+        if server and policy.system is server.last_system:
+            return server
+        environment = Environment.current()
+        if not server or environment != server.environment:
+            self._let_go()
+            server = self._server = self._start(environment, policy.system)
+        server.last_system = policy.system
+        return server
+
+    def _start(self, environment: Environment, system: tuple[str, ...]) -> "_Server":
+        from tempfile import gettempdir
+
+        control, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(control)
+            theirs.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
+            keeper = subprocess.Popen(
+                python_command("cellhost.worker.confine.keeper", environment.python_path),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                env={},
+                env={"TMPDIR": gettempdir()},
                 cwd="/",
                 start_new_session=True,
             )
-        self._processes = [old for old in self._processes if old.poll() is None] + [process]
-        self._environment = environment
-        return control
+            theirs.close()
+            self._keepers = [old for old in self._keepers if old.poll() is None] + [keeper]
+            server = _Server(control, environment, Setup(min(landlock_abi(), self._abi or sys.maxsize), system))
+            on_failure.pop_all()
+        return server
+
+    def _let_go(self) -> None:
+        """The server ends when its last worker has."""
+        if server := self._server:
+            self._server = None
+            with server.control, contextlib.suppress(OSError):
+                server.control.shutdown(socket.SHUT_RDWR)
+
+
+class _Spare(NamedTuple):
+    wire: socket.socket
+    log: int
+    leash: socket.socket
+
+    def agree(self, terms: Terms) -> bool:
+        """Tell the server the worker's terms. False if either has died while it waited."""
+        poller = select.poll()
+        poller.register(self.wire, select.POLLIN)
+        with contextlib.suppress(OSError):
+            self.leash.send(msgspec.json.encode(terms))
+            return not poller.poll(0)
+        return False
+
+    def close(self) -> None:
+        self.wire.close()
+        self.leash.close()
+        os.close(self.log)
+
+
+class _Server:
+    """The host's end of one fork server, which keeps a few spares waiting in the control socket."""
+
+    def __init__(self, control: socket.socket, environment: Environment, setup: Setup) -> None:
+        self.control = control
+        self.environment = environment
+        self.system = self.last_system = setup.system
+        _send(control, setup)
+        control.settimeout(_SERVER_SECONDS)
+        if not control.recv(1):
+            raise EOFError("it ended as it started")
+        control.sendall(b"." * _SPARES)
+
+    def take(self) -> _Spare:
+        fds = array("i")
+        _, attached, _, _ = self.control.recvmsg(1, socket.CMSG_SPACE(3 * fds.itemsize), socket.MSG_CMSG_CLOEXEC)
+        fds.frombytes(attached[0][2] if attached else b"")
+        if len(fds) < len(_Spare._fields):
+            for fd in fds:
+                os.close(fd)
+            raise EOFError("it has ended, or the host has too many files open")
+        with contextlib.suppress(OSError):
+            self.control.send(b".")
+        wire = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fds[0])
+        return _Spare(wire, fds[1], socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, fds[2]))
+
+
+def _send(to: socket.socket, message: msgspec.Struct) -> None:
+    to.setblocking(True)
+    Channel(to.fileno(), to.fileno()).send(Kind.BOOT, 0, msgspec.json.encode(message))
 
 
 class _ForkedSandbox(Sandbox):
@@ -87,40 +220,55 @@ class _ForkedSandbox(Sandbox):
 
     def start(self, class_name: str | None) -> Worker:
         make_folders(self._policy)
-        return _ForkedWorker(self._server, self._source, self._policy, class_name)
+        return _ForkedWorker(self._server.engage(self._policy), self._source, self._policy, class_name)
 
 
 class _ForkedWorker(RemoteWorker):
-    def __init__(self, server: ForkServer, source: Source, policy: Policy, class_name: str | None) -> None:
-        self._wire, their_wire = socket.socketpair()
-        self._leash, their_leash = socket.socketpair()
-        self._wire.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
-        their_wire.setblocking(True)
-        self._status: int | None = None
-        output, their_output = os.pipe()
+    def __init__(self, spare: _Spare, source: Source, policy: Policy, class_name: str | None) -> None:
+        self._wire, self._leash = spare.wire, spare.leash
+        self._ending: Ending | None = None
+        super().__init__(source, policy, class_name, (self._wire.fileno(), self._wire.fileno(), spare.log))
+
+    def describe(self) -> Description:
         try:
-            server.fork(policy, [their_wire.fileno(), their_output, their_leash.fileno()])
-        finally:
-            their_wire.close()
-            their_leash.close()
-            os.close(their_output)
-        super().__init__(source, policy, class_name, (self._wire.fileno(), self._wire.fileno(), output))
+            return super().describe()
+        except CallError as error:
+            raise self._explained(error) from None
+
+    def call(self, class_name: str, call: Call) -> Result:
+        try:
+            return super().call(class_name, call)
+        except CallError as error:
+            raise self._explained(error) from None
+
+    def interrupt(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._leash.send(INTERRUPT, socket.MSG_DONTWAIT) > 0
+        return False
 
     def kill(self) -> None:
         with contextlib.suppress(OSError):
             self._leash.shutdown(socket.SHUT_WR)
+        with contextlib.suppress(OSError):
             self._wire.shutdown(socket.SHUT_RDWR)
+
+    def _explained(self, error: CallError) -> CallError:
+        if self._ending and self._ending.reason:
+            return CallError("crashed", f"The cell's worker was killed. {self._ending.reason}", **error.details)
+        return error
 
     def _hang_up(self) -> None:
         self._wire.shutdown(socket.SHUT_WR)
 
     def _exit_status(self, seconds: float) -> int | None:
-        if self._status is None:
-            with contextlib.suppress(OSError, ValueError):
+        if self._ending is None:
+            with contextlib.suppress(OSError):
                 self._leash.settimeout(seconds)
-                self._status = int(self._leash.recv(16))
-        return self._status
+                message = self._leash.recv(1024)
+                self._ending = _decode_ending(message) if message else _SERVER_DIED
+        return self._ending.status if self._ending else None
 
     def _release(self) -> None:
+        self.kill()  # A fork of the host may hold the leash too.
         self._wire.close()
         self._leash.close()

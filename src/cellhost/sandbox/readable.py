@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from cellhost.environment import PACKAGE_DIR
 from cellhost.files import contains
-from cellhost.settings.model import FILE_NAME
+from cellhost.settings.model import FILE_NAME, STATE_FOLDER
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store")
 _MACHINE_FACTS = (
@@ -29,22 +29,38 @@ def python_prefixes() -> set[str]:
 
 
 def system_paths(home: str, import_roots: Iterable[str]) -> tuple[str, ...]:
-    roots = [*_SYSTEM, *_MACHINE_FACTS, *python_prefixes(), PACKAGE_DIR, *world_readable("/etc")]
+    """Of the home itself, only what Python imports from."""
+    prefixes = python_prefixes()
+    hidden = [home, *_private(home)]
+    etc = [path for path in world_readable("/etc") if contains(home, "/etc") or not contains(home, path)]
+    roots = [*_SYSTEM, *_MACHINE_FACTS, *prefixes, PACKAGE_DIR]
+    roots += (path for path in etc if not any(contains(private, path) for private in hidden[1:]))
     for root in map(os.path.realpath, import_roots):
-        if not any(contains(prefix, root) for prefix in python_prefixes()):
+        if not any(contains(prefix, root) for prefix in prefixes):
             roots += _importable(root, home)
-    return tuple(dict.fromkeys(path for root in roots for path in around(root, home)))
+    return tuple(dict.fromkeys(path for root in roots for path in _without(root, hidden)))
 
 
 def around(root: str, home: str) -> Iterator[str]:
-    """`root`, or if it holds the home, its pieces that don't. Landlock can allow a path but never deny one."""
-    if not contains(root, home):
+    """`root`, or if it holds the home, all of it but the home's settings, cells, state and dot files."""
+    return _without(root, _private(home)) if contains(os.path.realpath(root), home) else iter([root])
+
+
+def _private(home: str) -> list[str]:
+    dotted = [entry.path for entry in _entries(home) if entry.name.startswith(".")]
+    named = (os.path.join(home, name) for name in (*_HOME_ONLY, STATE_FOLDER, ".env"))
+    return [*dotted, *map(os.path.realpath, named)]
+
+
+def _without(root: str, hidden: list[str]) -> Iterator[str]:
+    """The pieces of `root` around what is hidden beneath it. Landlock can allow a path, but never deny one."""
+    real = os.path.realpath(root)
+    if not (beneath := [path for path in hidden if path != real and contains(real, path)]):
         yield root
         return
-    for entry in _entries(root):
-        private = root == home and (entry.name.startswith(".") or entry.name in _HOME_ONLY)
-        if not private and not entry.is_symlink():
-            yield from around(entry.path, home) if root != home else [entry.path]
+    for entry in _entries(real):
+        if not entry.is_symlink() and entry.path not in beneath:
+            yield from _without(entry.path, beneath)
 
 
 def world_readable(folder: str) -> list[str]:
@@ -54,7 +70,7 @@ def world_readable(folder: str) -> list[str]:
         with contextlib.suppress(OSError):
             if entry.is_symlink():
                 if folder == "/etc" and entry.name == "resolv.conf":  # Often a link into /run.
-                    allowed.append(os.path.realpath(entry.path))
+                    allowed += [entry.path, os.path.realpath(entry.path)]
                 continue
             mode = entry.stat().st_mode
             if not mode & stat.S_IROTH or (stat.S_ISDIR(mode) and not mode & stat.S_IXOTH):
@@ -69,7 +85,7 @@ def world_readable(folder: str) -> list[str]:
 def _importable(root: str, home: str) -> list[str]:
     """A folder on the path may be a whole project. Then its code is readable, and its secrets aren't."""
     entries = _entries(root)
-    if not any(entry.name.startswith(".") or entry.name == "pyproject.toml" for entry in entries):
+    if root != home and not any(entry.name.startswith(".") or entry.name == "pyproject.toml" for entry in entries):
         return [root]
     return [
         entry.path
@@ -77,6 +93,7 @@ def _importable(root: str, home: str) -> list[str]:
         if not entry.is_symlink()
         and (entry.name.endswith(_IMPORTABLE) or (entry.name.isidentifier() and entry.is_dir()))
         and not (root == home and entry.name in _HOME_ONLY)
+        and entry.path != home
     ]
 
 

@@ -1,95 +1,213 @@
-"""The fork server: a small, clean process that forks a confined worker on request.
+"""The fork server: a small, clean process that forks workers, answers for them and ends them.
 
-A request is an `Order` with three descriptors: the wire, the log and the leash. The host hangs up the leash
-to have the worker killed, and reads its exit status from it.
+For each byte on its control socket it forks a spare and sends back three descriptors: the wire, the log and the
+leash. The host puts the spare to work with `Terms` on the leash and an `Order` on the wire, so no secret and no
+source passes through here. It hangs up the leash to have the worker killed, and reads the `Ending` from it.
 """
 
 import contextlib
 import gc
 import os
 import resource
-import selectors
-import shutil
+import select
 import signal
 import socket
-import tempfile
-import traceback
-from typing import NoReturn
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from time import monotonic
 
 import msgspec
 
 from cellhost.worker.channel import Channel
-from cellhost.worker.confine import landlock
-from cellhost.worker.serve import serve
+from cellhost.worker.confine import broker, folders, kernel, processes
+from cellhost.worker.confine.family import Family
+from cellhost.worker.confine.order import INTERRUPT, Ending, Setup, Terms
+from cellhost.worker.confine.rehearsal import rehearse
+from cellhost.worker.confine.spare import Mould
 
-MAX_ORDER = 1 << 18
-
-
-class Order(msgspec.Struct):
-    read: tuple[str, ...]
-    write: tuple[str, ...]
-    network: bool
-    memory_mb: int
-    env: dict[str, str]
-    cwd: str
+_REHEARSALS = 3
+_MAX_TERMS = 1 << 17
+_MAX_DESCRIPTORS = 1 << 16
+_decode_terms = msgspec.json.Decoder(Terms).decode
 
 
-def _become_worker(order: Order, wire: int, log: int, temp: str) -> NoReturn:
+class _Worker:
+    def __init__(self, family: Family, leash: socket.socket, handover: socket.socket, temp: str) -> None:
+        self.family = family
+        self.leash = leash
+        self.handover = handover
+        self.temp = temp
+        self.listener: int | None = None
+        self.terms: Terms | None = None
+        self.roots: list[str] = []
+        self.reason = ""
+
+
+class _Server:
+    def __init__(self, control: socket.socket, mould: Mould, keeper: int, temp: str) -> None:
+        self._control = control
+        self._mould = mould
+        self._temps = (f"{temp}/{number}" for number in count())
+        self._poller = select.epoll()
+        self._handlers: dict[int, Callable[[int], object]] = {}
+        self._workers: dict[int, _Worker] = {}
+        self._weighed: set[_Worker] = set()
+        self._sessions: dict[int, Family] = {}
+        self._draining = self._orphaned = False
+        self._deaths = kernel.signal_fd(signal.SIGCHLD)
+        self._watch(self._deaths, self._on_deaths)
+        self._watch(control.fileno(), self._on_control)
+        self._watch(keeper, self._on_keeper_gone)
+
+    def run(self) -> None:
+        while not self._orphaned and (self._workers or not self._draining):
+            # One event at a time, since a handler may close and reuse the descriptor of the next.
+            for fd, events in self._poller.poll(self._weigh(), 1):
+                self._handlers[fd](events)
+
+    def _watch(self, fd: int, handler: Callable[[int], object]) -> None:
+        self._handlers[fd] = handler
+        self._poller.register(fd, select.EPOLLIN)
+
+    def _unwatch(self, fd: int) -> None:
+        if self._handlers.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def _on_keeper_gone(self, _: int) -> None:
+        self._orphaned = True
+
+    def _on_control(self, _: int) -> None:
+        with contextlib.suppress(ConnectionError):
+            if self._control.recv(1):
+                return self._fork()
+        # The host has a newer server. The workers at work here live on, and the spares go.
+        self._draining = True
+        self._unwatch(self._control.fileno())
+        for worker in self._workers.values():
+            self._read_leash(worker)
+            if not worker.terms:
+                processes.kill(worker.family.pid)
+
+    def _fork(self) -> None:
+        self._mould.refresh()
+        wire, hosts_wire = socket.socketpair()
+        leash, hosts_leash = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        handover, workers_handover = socket.socketpair()
+        hosts_log, log = os.pipe()
+        temp = next(self._temps)
+        with wire, hosts_wire, hosts_leash, workers_handover, open(log, "wb", 0), open(hosts_log, "rb", 0):
+            if (pid := os.fork()) == 0:
+                self._mould.become_worker(wire, log, workers_handover, temp)
+            self._workers[pid] = worker = _Worker(Family(pid, self._sessions), leash, handover, temp)
+            self._watch(leash.fileno(), lambda _: self._read_leash(worker))
+            self._watch(handover.fileno(), partial(self._on_handover, worker))
+            socket.send_fds(self._control, [b"."], [hosts_wire.fileno(), hosts_log, hosts_leash.fileno()])
+
+    def _on_handover(self, worker: _Worker, _: int) -> None:
+        self._unwatch(worker.handover.fileno())
+        with worker.handover:
+            for listener in socket.recv_fds(worker.handover, 1, 1)[1]:
+                worker.listener = listener
+                self._watch(listener, partial(self._on_call, worker, listener))
+
+    def _read_leash(self, worker: _Worker) -> None:
+        try:
+            message = worker.leash.recv(_MAX_TERMS, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            message = b""
+        if not message:
+            self._unwatch(worker.leash.fileno())
+            processes.kill(worker.family.pid)
+        elif message == INTERRUPT:
+            os.kill(worker.family.pid, signal.SIGVTALRM)
+        else:
+            worker.terms = _decode_terms(message)
+            worker.family.memory = worker.terms.memory_mb << 20
+
+    def _on_call(self, worker: _Worker, listener: int, events: int) -> None:
+        if not events & select.EPOLLIN:
+            if events & select.EPOLLHUP:
+                self._unwatch(listener)
+            return
+        if not worker.terms:  # The host sent them before the worker could run.
+            self._read_leash(worker)
+        if worker.terms and not worker.roots:
+            worker.roots = [worker.temp, *map(os.path.realpath, worker.terms.write)]
+        broker.answer(listener, worker.family, worker.roots)
+        if worker.family.weigh_at:
+            self._weighed.add(worker)
+
+    def _weigh(self) -> float | None:
+        """Kill the families that are over their memory limit. Gives the seconds until the next is due."""
+        for worker in list(self._weighed):
+            family = worker.family
+            if family.weigh_at and family.weigh_at <= monotonic() and family.is_overweight():
+                worker.reason = f"Its processes together used more than {family.memory >> 20} MB (memory_mb)."
+                family.weigh_at = None
+                processes.kill(family.pid)
+            if not family.weigh_at:
+                self._weighed.discard(worker)
+        due = min((worker.family.weigh_at or 0 for worker in self._weighed), default=None)
+        return None if due is None else max(0, due - monotonic())
+
+    def _on_deaths(self, _: int) -> None:
+        os.read(self._deaths, 4096)
+        for pid, status in processes.reap():
+            if worker := self._workers.pop(pid, None):
+                self._bury(worker, status)
+
+    def _bury(self, worker: _Worker, status: int) -> None:
+        worker.family.end()
+        with contextlib.suppress(OSError):  # With anything unread, the host would get a reset and not the ending.
+            while worker.leash.recv(1, socket.MSG_DONTWAIT):
+                pass
+        with contextlib.suppress(OSError):
+            worker.leash.send(msgspec.json.encode(Ending(status, worker.reason)))
+        self._weighed.discard(worker)
+        for end in (worker.leash, worker.handover):
+            self._unwatch(end.fileno())
+            end.close()
+        if worker.listener is not None:
+            self._unwatch(worker.listener)
+            os.close(worker.listener)
+        _discard(worker.temp)
+
+
+def _discard(folder: str) -> None:
+    """A folder with files in it goes in the background, since no worker should wait for that."""
     try:
-        os.setsid()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        os.dup2(wire, 3, inheritable=False)
-        os.closerange(4, 1 << 20)
-        os.chdir(order.cwd if os.path.isdir(order.cwd) else temp)
-        os.environ.clear()
-        os.environ.update({"TMPDIR": temp, "HOME": temp} | order.env)
-        tempfile.tempdir = temp
-        resource.setrlimit(resource.RLIMIT_DATA, (order.memory_mb << 20,) * 2)
-        rules = landlock.Ruleset(order.network)
-        for path in order.read:
-            rules.allow(path, landlock.READ)
-        for path in (*order.write, temp, os.devnull):
-            rules.allow(path, landlock.WRITE)
-        rules.enforce()
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    serve(Channel(3, 3))
+        os.rmdir(folder)
+    except OSError:
+        with contextlib.suppress(OSError):
+            if os.fork() == 0:
+                try:
+                    kernel.close_from(0)
+                    folders.remove(folder)
+                finally:
+                    os._exit(0)
 
 
-def main() -> NoReturn:
+def run(keeper: int, temp: str) -> None:
+    """Serve until the host has hung up and the last worker has ended, or `keeper`, a pidfd, has."""
+    kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
     control = socket.socket(fileno=os.dup(0))
-    selector = selectors.DefaultSelector()
-    selector.register(control, selectors.EVENT_READ)
-    gc.freeze()
-    while selector.get_map():
-        for key, _ in selector.select():
-            if key.fileobj is control:
-                message, fds, _, _ = socket.recv_fds(control, MAX_ORDER, 3)
-                if not message:
-                    selector.unregister(control)
-                    continue
-                wire, log, leash = fds
-                temp = tempfile.mkdtemp(prefix="cellhost-")
-                if (pid := os.fork()) == 0:
-                    _become_worker(msgspec.json.decode(message, type=Order), wire, log, temp)
-                os.close(wire)
-                os.close(log)
-                worker = (pid, leash, os.pidfd_open(pid), temp)
-                selector.register(leash, selectors.EVENT_READ, worker)
-                selector.register(worker[2], selectors.EVENT_READ, worker)
-            elif selector.get_map().get(key.fd) is key:
-                pid, leash, pidfd, temp = key.data
-                for kill in (os.kill, os.killpg):
-                    with contextlib.suppress(ProcessLookupError):
-                        kill(pid, signal.SIGKILL)
-                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-                with contextlib.suppress(OSError):
-                    os.write(leash, str(status).encode())
-                for fd in (leash, pidfd):
-                    selector.unregister(fd)
-                    os.close(fd)
-                shutil.rmtree(temp, ignore_errors=True)
-    os._exit(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    for _ in range(_REHEARSALS):
+        rehearse()
+    channel = Channel(control.fileno(), control.fileno())
+    try:
+        mould = Mould(msgspec.json.decode(channel.receive().body, type=Setup))
+        control.send(b".")  # The channel reads ahead, so the host sends no more until now.
+    except (EOFError, ConnectionError):
+        return
+    server = _Server(control, mould, keeper, temp)
+    gc.collect()
+    gc.freeze()  # Else each worker's collector would touch, and so copy, every page.
+    server.run()

@@ -1,57 +1,77 @@
 """Landlock: the paths that a process and its children may use."""
 
+import contextlib
 import ctypes
 import os
 import stat
 import struct
-import sys
+from collections.abc import Iterable
+from typing import NamedTuple
 
-_libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_SET_NO_NEW_PRIVS = 38
+from cellhost.worker.confine.kernel import NUMBERS, syscall
+
+# The versions of Landlock that brought each thing.
+REFER_ABI, TRUNCATE_ABI, DEVICE_ABI, SCOPE_ABI, UNIX_ABI = 2, 3, 5, 6, 9
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
-_TRUNCATE, _IOCTL_DEV = 1 << 14, 1 << 15
+_MAKE_CHAR, _MAKE_BLOCK = 1 << 6, 1 << 11
+_REFER, _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 15, 1 << 16
+_RIGHTS_SINCE = {
+    1: _REFER - 1,
+    REFER_ABI: _REFER,
+    TRUNCATE_ABI: _TRUNCATE,
+    DEVICE_ABI: _IOCTL_DEV,
+    UNIX_ABI: _RESOLVE_UNIX,
+}
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV
+_ABSTRACT_SOCKETS_AND_SIGNALS = 3
+_ASK_VERSION = _PATH_BENEATH = 1
+
 READ = _EXECUTE | _READ_FILE | _READ_DIR
-WRITE = ~0
-
-
-def _syscall(number: int, *arguments: object) -> int:
-    assert _libc
-    result: int = _libc.syscall(number, *arguments)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+# With `_RESOLVE_UNIX` granted nowhere, the only sockets in reach are those that the worker's own processes made.
+WRITE = ~(_MAKE_CHAR | _MAKE_BLOCK | _RESOLVE_UNIX)
 
 
 def abi_version() -> int:
     """The kernel's Landlock version, or 0 if it has none."""
     try:
-        return _syscall(_CREATE_RULESET, None, 0, 1) if _libc else 0
+        return syscall("landlock_create_ruleset", None, None, _ASK_VERSION) if NUMBERS else 0
     except OSError:
         return 0
 
 
-class Ruleset:
-    def __init__(self, network: bool) -> None:
-        abi = abi_version()
-        self._handled = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
-        attributes = struct.pack("=QQQ", self._handled, 3 if abi >= 4 and not network else 0, 3 if abi >= 6 else 0)
-        self._fd = _syscall(_CREATE_RULESET, attributes, len(attributes), 0)
+class Rule(NamedTuple):
+    fd: int
+    packed: bytes
 
-    def allow(self, path: str, rights: int) -> None:
-        try:
-            fd = os.open(path, os.O_PATH)
-        except OSError:
-            return
-        if not stat.S_ISDIR(os.fstat(fd).st_mode):
-            rights &= _FILE_RIGHTS
-        _syscall(_ADD_RULE, self._fd, 1, struct.pack("=Qi", rights & self._handled, fd), 0)
-        os.close(fd)
 
-    def enforce(self) -> None:
-        assert _libc
-        _libc.prctl(_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        _syscall(_RESTRICT_SELF, self._fd, 0)
-        os.close(self._fd)
+class Landlock:
+    """Makes rules and rulesets in the terms of one version."""
+
+    def __init__(self, abi: int) -> None:
+        self._handled = sum(rights for since, rights in _RIGHTS_SINCE.items() if abi >= since)
+        self._attributes = struct.pack("=3Q", self._handled, 0, _ABSTRACT_SOCKETS_AND_SIGNALS * (abi >= SCOPE_ABI))
+
+    def rules(self, paths: Iterable[str], rights: int) -> list[Rule]:
+        """Rules for those of the paths that exist. Each holds a descriptor, which the caller closes."""
+        rules = []
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                fd = os.open(path, os.O_PATH)
+                fitting = rights if stat.S_ISDIR(os.fstat(fd).st_mode) else rights & _FILE_RIGHTS
+                rules.append(Rule(fd, struct.pack("=Qi", fitting & self._handled, fd)))
+        return rules
+
+    def ruleset(self, rules: Iterable[Rule]) -> int:
+        ruleset = syscall("landlock_create_ruleset", self._attributes, ctypes.c_long(len(self._attributes)), 0)
+        add(ruleset, rules)
+        return ruleset
+
+
+def add(ruleset: int, rules: Iterable[Rule]) -> None:
+    for rule in rules:
+        syscall("landlock_add_rule", ruleset, _PATH_BENEATH, rule.packed, 0)
+
+
+def enforce(ruleset: int) -> None:
+    syscall("landlock_restrict_self", ruleset, 0)

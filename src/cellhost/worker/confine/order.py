@@ -1,0 +1,38 @@
+"""What the host tells the fork server and its workers, before the usual protocol begins."""
+
+from msgspec import Struct
+
+INTERRUPT = b"!"
+"""On the leash: have the worker say where it is, and die."""
+
+
+class Setup(Struct):
+    """For the server, once: what all its workers have in common."""
+
+    abi: int
+    system: tuple[str, ...]
+
+
+class Terms(Struct, array_like=True):
+    """For the server: what it must know to answer for one worker. Later workers inherit its memory."""
+
+    write: tuple[str, ...]
+    memory_mb: int
+
+
+class Order(Struct, array_like=True):
+    """For the worker alone, since it may hold secrets. `system` is None if it is the server's."""
+
+    terms: Terms
+    read: tuple[str, ...]
+    network: bool
+    env: dict[str, str]
+    workspace: str
+    system: tuple[str, ...] | None
+
+
+class Ending(Struct, array_like=True):
+    """For the host: the exit status, and why the server killed the worker, if it did."""
+
+    status: int
+    reason: str = ""

@@ -1,0 +1,109 @@
+"""Makes `multiprocessing` keep its locks and shared memory in the private temp folder.
+
+It would use /dev/shm, which every process of the user shares, so a worker can't reach it. Any Python that a
+cell starts runs this file, so it uses nothing but the standard library, and that only when needed.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SEMAPHORE_BYTES = 64
+
+
+def _path(name: str) -> str:
+    return os.path.join(os.environ.get("TMPDIR", "/tmp"), "shm-" + name.replace("/", ""))
+
+
+def _unlink(name: str) -> None:
+    os.unlink(_path(name))
+
+
+def _open(name: str, flags: int, mode: int = 0o600) -> int:
+    return os.open(_path(name), flags, mode)
+
+
+def _replace_primitives(_: object) -> None:
+    import ctypes
+    import mmap
+
+    semaphores: Any = __import__("_multiprocessing")
+    memory: Any = __import__("_posixshmem")
+    native = semaphores.SemLock
+    if native.__module__ != "_multiprocessing":
+        return
+
+    class SemLock(native):  # type: ignore[misc, valid-type]
+        """The usual semaphore, on a page of a file."""
+
+        def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
+            lock = cls._on_file(_open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL), kind, maxvalue)
+            ctypes.CDLL(None).sem_init(ctypes.c_void_p(native.handle.__get__(lock)), 1, value)
+            lock._name = None if unlink else name
+            if unlink:
+                _unlink(name)
+            return lock
+
+        @classmethod
+        def _rebuild(cls, handle: object, kind: int, maxvalue: int, name: str) -> Any:
+            lock = cls._on_file(_open(name, os.O_RDWR), kind, maxvalue)
+            lock._name = name
+            return lock
+
+        @classmethod
+        def _on_file(cls, fd: int, kind: int, maxvalue: int) -> Any:
+            with open(fd, "r+b") as file:
+                file.truncate(_SEMAPHORE_BYTES)
+                page = mmap.mmap(fd, _SEMAPHORE_BYTES)
+            lock = super()._rebuild(ctypes.addressof(ctypes.c_char.from_buffer(page)), kind, maxvalue, None)
+            lock._page = page
+            return lock
+
+        @property
+        def name(self) -> Any:
+            return self._name
+
+        @property
+        def handle(self) -> object:
+            """Only ever pickled. A child spawned with -I has skipped this file, and imports it to unpickle this."""
+            return _path
+
+    semaphores.SemLock = SemLock
+    semaphores.sem_unlink = memory.shm_unlink = _unlink
+    memory.shm_open = _open
+
+
+def _move_heap(heap: Any) -> None:
+    heap.Arena._dir_candidates = []
+
+
+_MENDS = {"multiprocessing.util": _replace_primitives, "multiprocessing.heap": _move_heap}
+
+
+class _Mender:
+    """Mends each of those modules once it has been imported."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in _MENDS:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        run = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (run(module), _MENDS[name](module))
+        return spec
+
+
+def _install() -> None:
+    sys.meta_path.insert(0, _Mender)
+    for name in _MENDS.keys() & sys.modules.keys():
+        _MENDS[name](sys.modules[name])
+
+
+_install()
