@@ -203,7 +203,7 @@ def run(keeper: int, temp: str) -> None:
         rehearse()
     channel = Channel(control.fileno(), control.fileno())
     try:
-        mould = Mould(msgspec.json.decode(channel.receive().body, type=Setup))
+        mould = Mould(msgspec.json.decode(channel.receive()[-1], type=Setup))
         control.send(b".")  # The channel reads ahead, so the host sends no more until now.
     except (EOFError, ConnectionError):
         return

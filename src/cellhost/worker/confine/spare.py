@@ -57,7 +57,7 @@ class Mould:
             if not select.select([_WIRE], [], [], _QUIET_SECONDS)[0]:
                 rehearse()  # It copies the pages that a load writes to, while nobody waits.
             channel = Channel(_WIRE, _WIRE)
-            self._confine(_decode_order(channel.receive().body), ruleset, temp)
+            self._confine(_decode_order(channel.receive()[-1]), ruleset, temp)
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException as error:
