@@ -115,6 +115,8 @@ class FeishuFiles(ChatFilesCell[Settings]):
                 saved = self._download(downloads, key, item.msg_id, item.filename)
                 files.append(saved | {"original_filename": item.filename})
             except CellhostError as error:
+                if self.current_call().cancellation.cancelled:
+                    raise
                 errors.append(f"{item.filename or key}: {error}")
         if errors:
             return CallError("exception", " ".join(errors)).result | {"files": files}

@@ -1,5 +1,6 @@
 import pytest
 
+from cellhost import Cancellation
 from support.chat import CONTENT, Feishu, error_of
 from support.chat.feishu import refusal
 from support.chat.service import Reply, hang_up, png
@@ -122,3 +123,14 @@ def test_one_bad_pending_file_does_not_lose_the_others(bot, service):
 
     assert error_of(result).startswith("gone.pdf: ")
     assert [file["filename"] for file in result["files"]] == list(bot.saved()) == ["a.pdf"]
+
+
+def test_cancelling_stops_the_pending_downloads(bot, service):
+    cancellation = Cancellation()
+    items = [pending(service, CONTENT, name) for name in "ab"]
+    service.fail("download", lambda serve: cancellation.cancel())
+
+    result = bot.call("download_pending", chat={"pending_files": items}, options={"cancellation": cancellation})
+
+    assert "cancelled" in error_of(result, "denied")
+    assert (len(service.seen("download")), bot.saved()) == (1, {})
