@@ -47,6 +47,11 @@ class Change(NamedTuple):
             self.root.write(self.path, self.content)
 
 
+def touches_cells(host: "Host", paths: Iterable[Path]) -> bool:
+    """Whether a change at any of these real paths must go through `change_cells`."""
+    return bool(Layout(host.settings.components_dir).units_at(paths))
+
+
 def change_cells(
     call: Call, plan: Callable[[], Sequence[Change]], carry_out: Callable[[Change], object] = Change.carry_out
 ) -> Result:

@@ -1,0 +1,140 @@
+import os
+
+import pytest
+
+from cellhost import Host
+from support import cell_source
+
+PID = "def _cmd_pid(self):\n    import os\n    return os.getpid()"
+RIGHTS = [
+    "sandbox: {whitelist: [components/boss.py]}",
+    "sandbox: {whitelist: [boss]}",
+    "sandbox: {grants: {boss: {network: true}}}",
+    "cells: {boss: {token: abc}}",
+]
+
+
+def write(host, path, content="x = 1", **options):
+    return host.call("file", {"command": "write", "path": str(path), "content": content}, **options)
+
+
+def delete(host, path):
+    return host.call("file", {"command": "fs", "action": "delete", "path": path, "recursive": True})
+
+
+def assert_needs_a_person(result):
+    assert result["error_type"] == "denied", result
+    assert "Nobody could be asked" in result["error"]
+
+
+@pytest.mark.parametrize("settings", RIGHTS)
+def test_a_named_source_is_guarded_before_it_has_a_file(home, settings):
+    home.settings(settings)
+    host = home.host()
+    for name in ("boss.py", "boss/__init__.py", "boss/data/a.txt", "BOSS.py", "ｂoss.py", "x/../boss.py", "_any.py"):
+        assert_needs_a_person(write(host, f"components/{name}"))
+    for command in ("generate", "generate_package"):
+        assert_needs_a_person(host.call("component", {"command": command, "name": "Boss!"}))
+    files = {"components/free.py": "", "components/boss.py": ""}
+    assert_needs_a_person(host.call("file", {"command": "fs", "action": "create", "files": files}))
+    assert not (home.path / "components").exists()
+    assert write(host, "components/free/__init__.py", cell_source("free", PID))["loaded"]
+    assert write(host, "components/free/_helper.py")["success"]
+
+
+def test_a_named_source_and_all_that_it_imports_are_guarded(home):
+    home.settings(RIGHTS[0])
+    home.cell("boss", PID, "from components import util")
+    home.write("components/util.py", "try:\n    from . import later\nexcept ImportError:\n    pass")
+    host = home.host()
+    for name in ("boss.py", "util.py", "util/__init__.py", "later.py"):
+        assert_needs_a_person(write(host, f"components/{name}"))
+    assert_needs_a_person(host.call("file", {"path": "components/boss.py", "old": "getpid", "new": "getppid"}))
+    assert_needs_a_person(delete(host, "components/boss.py"))
+    assert delete(host, "components")["error_type"] == "denied"
+    home.cell("boss", "def (", "from components import util")
+    assert_needs_a_person(write(host, "components/util.py"))
+
+
+def test_built_in_names_are_guarded_but_their_settings_guard_no_helper(home):
+    home.settings("cells: {web_fetch: {allow_private: false}}\nsandbox: {grants: {shell: {timeout: 5}}}")
+    host = home.host()
+    for name in ("scheduler.py", "component_builder/__init__.py", "shell.py"):
+        assert_needs_a_person(write(host, f"components/{name}"))
+    for name in ("__init__.py", ".env", "__pycache__/a.pyc", "a.pth"):
+        assert write(host, f"components/{name}")["error_type"] == "denied"
+    assert write(host, "components/_util.py")["success"]
+
+
+def test_symlinks_make_no_way_round(home):
+    home.settings("sandbox: {whitelist: [boss, chief, pack]}")
+    home.write("components/pack/__init__.py", "")
+    home.write("workspace/shared/a.txt", "")
+    links = {
+        "components/boss.py": "plain.py",
+        "components/chief.py": "../workspace/shared/chief.py",
+        "components/pack/part.py": "../part.py",
+        "workspace/door": "../components/pack",
+    }
+    for link, target in links.items():
+        (home.path / link).symlink_to(target)
+    host = home.host()
+    for path in ("components/plain.py", "shared/chief.py", "components/part.py", "door/__init__.py"):
+        assert_needs_a_person(write(host, path))
+    assert_needs_a_person(delete(host, "shared"))
+    assert write(host, "shared/a.txt")["success"]
+
+
+def test_settings_count_as_soon_as_they_are_saved(home):
+    host = home.host()
+    for settings in (RIGHTS[0], "sandbox: {backend: process}", "sandbox: {whitelist: [boss"):
+        home.settings(settings)
+        assert_needs_a_person(write(host, "components/boss.py"))
+        home.settings("")
+        host.reload()
+
+
+def test_rights_that_wait_for_trust_are_guarded_too(home, monkeypatch):
+    home.settings(RIGHTS[0])
+    monkeypatch.chdir(home.path)
+    with Host(watch=False) as host:
+        assert host.settings.sandbox.whitelist == ()
+        assert_needs_a_person(write(host, "components/boss.py"))
+
+
+def test_without_confinement_every_cell_is_guarded(home):
+    home.settings("sandbox: {backend: process}")
+    host = home.host()
+    assert_needs_a_person(write(host, "components/any.py"))
+    assert_needs_a_person(host.call("component", {"command": "generate", "name": "any"}))
+    assert write(host, "notes.py")["success"]
+    assert write(host, "components/skills/a/SKILL.md")["success"]
+
+
+def test_the_person_sees_the_change_and_the_helpers_that_it_brings(home):
+    home.settings(RIGHTS[0])
+    home.write("components/planted.py", "")
+    host = home.host()
+    source = cell_source("boss", PID, "from components import planted  # \x1b[2K")
+    asked = []
+    refused = write(host, "components/boss.py", source, approve=lambda approval: asked.append(approval) or False)
+    assert "said no" in refused["error"]
+    assert "getpid" not in refused["error"]
+    for shown in ("sandbox.whitelist", "+        return os.getpid()", "imports them: planted.py", r"\x1b[2K"):
+        assert shown in asked[0].question
+    assert write(host, "components/boss.py", source, approve=lambda approval: True)["tools"] == {"boss": ["pid"]}
+    assert host.call("boss") == {"result": os.getpid()}
+
+
+def test_an_edit_made_during_the_question_is_kept(home):
+    home.settings(RIGHTS[2])
+    file = home.cell("boss", PID)
+
+    def approve(approval):
+        if "# mine" not in file.read_text():
+            file.write_text(file.read_text() + "# mine\n")
+        return True
+
+    edit = {"path": "components/boss.py", "old": "getpid", "new": "getppid"}
+    assert home.host(approve=approve).call("file", edit)["success"]
+    assert file.read_text().endswith("getppid()\n# mine\n")

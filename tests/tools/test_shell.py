@@ -1,0 +1,137 @@
+import fcntl
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cellhost import Cancellation
+from cellhost.tools.shell_job import Excerpt
+from support import wait_until
+
+HOLDER = "import fcntl, time; f = open('held', 'w'); fcntl.flock(f, fcntl.LOCK_EX); open('up', 'w'); time.sleep(100)"
+CHILD = f'{sys.executable} -c "{HOLDER}" &'
+"""Starts a child that holds a lock for as long as it lives."""
+
+
+def run(host, cmd, options=None, **arguments):
+    return host.call("shell", {"command": "run", "cmd": cmd, **arguments}, **options or {})
+
+
+def await_child(home):
+    wait_until((home.path / "workspace/up").exists)
+
+
+def child_is_gone(home):
+    with open(home.path / "workspace/held") as file:
+        try:
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB) is None
+        except BlockingIOError:
+            return False
+
+
+def test_a_command_runs_in_the_workspace_with_no_approval(home):
+    host = home.host()
+    heard = []
+    result = run(host, "cat; pwd; printf '天气\\377' >&2", {"on_progress": heard.append})
+    assert (result["exit_code"], result["output"], result["stderr"]) == (0, f"{home.path}/workspace\n", "天气\ufffd")
+    assert "workspace" in "".join(progress.message for progress in heard)
+    assert run(host, ["echo", "$HOME; a"])["output"] == "$HOME; a\n"
+    failed = run(host, "echo partly; exit 3")
+    assert (failed["success"], failed["exit_code"], failed["output"]) == (False, 3, "partly\n")
+    assert "a shell line is a string" in run(host, ["ls -l"])["error"]
+    assert run(host, [])["error_type"] == "invalid_arguments"
+    assert host.call("shell", {"command": "list"})["count"] == 0
+
+
+def test_a_command_is_confined_and_takes_its_grants(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHELL_TEST_KEY", "value")
+    (tmp_path / "extra").mkdir()
+    home.settings("# private")
+    home.write("components/_a.py", "")
+    host = home.host()
+    host.call("memory", {"command": "store", "title": "a", "content": "b"})
+    for line in ("cat ../settings.yaml", "touch ../components/b.py", "ls ../.cellhost/data/builtin/memory"):
+        assert not run(host, line)["success"], line
+    line = f"printenv SHELL_TEST_KEY; touch {tmp_path}/extra/a"
+    assert run(host, line)["output"] == ""
+    assert not (tmp_path / "extra/a").exists()
+    home.settings(f"sandbox: {{grants: {{shell: {{env: [SHELL_TEST_KEY], write: [{tmp_path}/extra], timeout: 2}}}}}}")
+    host.reload()
+    assert run(host, line, timeout=60)["output"] == "value\n"
+    assert (tmp_path / "extra/a").exists()
+    assert run(host, "sleep 100")["error_type"] == "timeout"
+
+
+def test_without_confinement_each_command_needs_a_person(home):
+    home.settings("sandbox: {backend: process}")
+    host = home.host()
+    assert run(host, "touch a")["error_type"] == "denied"
+    assert not (home.path / "workspace/a").exists()
+    assert run(host, "echo hi", {"approve": lambda asked: "echo hi" in asked.question})["output"] == "hi\n"
+
+
+def test_a_flood_keeps_its_start_and_end(home):
+    result = run(home.host(), "echo first; yes x | tr '\\n' x | head -c 30000000; echo last")
+    assert result["truncated"]
+    assert result["output"] == f"first\n{'x' * 3994}\n[{30_000_011 - 12_000} characters left out]\n{'x' * 7995}last\n"
+
+
+@given(st.lists(st.integers(0, 15_000), max_size=5))
+def test_an_excerpt_of_excerpts_is_the_excerpt_of_the_whole(sizes):
+    whole, joined = Excerpt(), Excerpt()
+    texts = ["".join(map(str, range(size)))[:size] for size in sizes]
+    whole.add("".join(texts))
+    for text in texts:
+        (part := Excerpt()).add(text)
+        joined.extend(part)
+    assert joined == whole
+
+
+def test_a_background_job_belongs_to_its_session(home):
+    host = home.host()
+
+    def ask(command, session_id="a", **arguments):
+        return host.call("shell", {"command": command, **arguments}, session_id=session_id)
+
+    task_id = ask("run", cmd="echo one; until [ -e go ]; do sleep 0.02; done; echo two", background=True)["task_id"]
+    assert wait_until(lambda: ask("output", task_id=task_id)["output"]) == "one\n"
+    assert [task["running"] for task in ask("list")["tasks"]] == [True]
+    assert ask("list", "b")["tasks"] == []
+    assert ask("kill", "b", task_id=task_id)["error_type"] == "invalid_arguments"
+    ask("run", "b", cmd="touch go")
+    done = ask("output", task_id=task_id, wait=60)
+    assert (done["running"], done["exit_code"], done["output"]) == (False, 0, "one\ntwo\n")
+    assert ask("kill", task_id=task_id)["message"] == "It had already ended."
+    assert ask("output", task_id=task_id)["success"]
+
+
+@pytest.mark.parametrize("ending", ["kill", "cancel", "close"])
+def test_a_long_command_blocks_nothing_and_ends_with_its_children(home, ending):
+    host, cancellation = home.host(), Cancellation()
+    with ThreadPoolExecutor() as pool:
+        long = pool.submit(run, host, f"{CHILD} wait", {"cancellation": cancellation})
+        await_child(home)
+        assert run(host, "echo quick")["output"] == "quick\n"
+        assert not child_is_gone(home)
+        [task] = host.call("shell", {"command": "list"})["tasks"]
+        kill = {"command": "kill", "task_id": task["task_id"]}
+        {"kill": lambda: host.call("shell", kill), "cancel": cancellation.cancel, "close": host.close}[ending]()
+        assert long.result(30)["success"] is False
+    wait_until(lambda: child_is_gone(home))
+
+
+def test_a_child_left_behind_neither_holds_the_call_nor_outlives_it(home):
+    assert run(home.host(), f"{CHILD} until [ -e up ]; do sleep 0.02; done; echo done")["output"] == "done\n"
+    wait_until(lambda: child_is_gone(home))
+
+
+def test_background_jobs_are_limited_and_end_with_the_host(home):
+    home.settings("sandbox: {max_workers: 1}")
+    host = home.host()
+    run(host, f"{CHILD} wait", background=True)
+    await_child(home)
+    assert "sandbox.max_workers" in run(host, "true")["error"]
+    host.close()
+    wait_until(lambda: child_is_gone(home))
