@@ -31,7 +31,10 @@ if TYPE_CHECKING:
     from cellhost.sandbox.base import Worker as Worker
     from cellhost.sandbox.base import WorkerGoneError as WorkerGoneError
     from cellhost.sandbox.command import CommandSandbox as CommandSandbox
+    from cellhost.sandbox.log import CellLog as CellLog
+    from cellhost.sandbox.node import NodeWorker as NodeWorker
     from cellhost.settings.model import Settings as Settings
+    from cellhost.worker.confine.filters import syscall_filter as syscall_filter
     from cellhost.worker.protocol import CellSpec as CellSpec
     from cellhost.worker.protocol import CommandSpec as CommandSpec
     from cellhost.worker.protocol import Description as Description
@@ -51,6 +54,9 @@ _EXPORTS = {
     "records": ["CellInfo", "LoadError", "ModelExchange", "Policy", "RegistryChange", "Source"],
     "sandbox.base": ["RefusedError", "Sandbox", "Worker", "WorkerGoneError"],
     "sandbox.command": ["CommandSandbox"],
+    "sandbox.log": ["CellLog"],
+    "sandbox.node": ["NodeWorker"],
+    "worker.confine.filters": ["syscall_filter"],
     "settings.model": ["Settings"],
     "worker.protocol": ["CellSpec", "CommandSpec", "Description", "Grant", "ParameterSpec", "Progress"],
 }

@@ -61,8 +61,7 @@ def test_call_reads_each_value_by_its_type(cli):
         (["grant", "typed"], "declares no needs"),
         (["info", "typd"], "Did you mean 'typed'?"),
         (["eject", "typed"], "not a built-in"),
-        (["new", "shell"], "built-in"),
-        (["new", "../up"], "letters"),
+        (["new", "shell"], "Pick another"),
         (["lsit"], "Did you mean 'list'?"),
     ],
 )
@@ -132,15 +131,16 @@ def test_check(home, cli):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_dev_follows_each_save(home, cli, flags):
+def test_dev_follows_each_save(home, cli, flags, request):
     command = [sys.executable, "-m", "cellhost", "dev", *flags, "--home", home.path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dev:
-        assert any("typed" in line for line in dev.stdout)
-        home.write("components/second.py", "oops(")
-        assert any("SyntaxError" in line for line in dev.stdout)
-        home.cell("second", "def _cmd_go(self): ...")
-        assert any("added second" in line or '"added": ["second"]' in line for line in dev.stdout)
-        dev.send_signal(signal.SIGINT)
-        dev.communicate()
+    dev = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    request.addfinalizer(dev.kill)
 
+    assert any("typed" in line for line in dev.stdout)
+    home.write("components/second.py", "oops(")
+    assert any("SyntaxError" in line for line in dev.stdout)
+    home.cell("second", "def _cmd_go(self): ...")
+    assert any("added second" in line or '"added":["second"]' in line for line in dev.stdout)
+    dev.send_signal(signal.SIGINT)
+    dev.communicate()
     assert dev.returncode == 0

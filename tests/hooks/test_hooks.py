@@ -92,7 +92,8 @@ def test_every_stage_can_be_replaced_or_wrapped(home, request, installed, plugin
     home.cell("mark", "def _cmd_go(self): return os.environ['MARK']", "import os")
     if installed:
         venv = request.getfixturevalue("venv")
-        module = f"from cellhost import CallError, CommandSandbox, Source, hookimpl\nEXTRA = {EXTRA!r}\n{textwrap.dedent(inspect.getsource(plugin))}"
+        module = f"from cellhost import CallError, CommandSandbox, Source, hookimpl\nEXTRA = {EXTRA!r}"
+        module += f"\n{textwrap.dedent(inspect.getsource(plugin))}"
         venv.install("mine", {"mine.py": module}, f"[cellhost]\nmine = mine:{plugin.__name__}")
         observed = venv.host(home)(OBSERVE)
     else:

@@ -164,11 +164,13 @@ class Dispatcher:
     async def _in_thread(self, call: Call, work: Callable[..., _Value], *arguments: object) -> _Value:
         import asyncio
 
-        future = self._threads.submit(contextvars.copy_context().run, work, *arguments)
+        future = asyncio.wrap_future(self._threads.submit(contextvars.copy_context().run, work, *arguments))
         try:
-            # Shielded, because work that was dropped unstarted would never give up its turn.
-            return await asyncio.shield(asyncio.wrap_future(future))
+            # `wait` leaves the work uncancelled. Dropped before it began, it would never give up its turn.
+            await asyncio.wait([future])
+            return future.result()
         except asyncio.CancelledError:
+            future.add_done_callback(lambda done: done.exception())
             call.cancellation.cancel()
             raise
 

@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,15 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Take --home after the subcommand too."""
-        for index, word in enumerate(args[: args.index("--")] if "--" in args else args):
+        first: list[str] = []
+        rest: list[str] = []
+        words = iter(args)
+        for word in words:
             if word.partition("=")[0] == "--home":
-                end = index + (1 if "=" in word else 2)
-                return super().parse_args(ctx, args[index:end] + args[:index] + args[end:])
-        return super().parse_args(ctx, args)
+                first += [word, *islice(words, 0 if "=" in word else 1)]
+            else:
+                rest += [word, *words] if word == "--" else [word]
+        return super().parse_args(ctx, first + rest)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -27,7 +27,7 @@ from cellhost.schema.soundness import check_sound
 from cellhost.worker.protocol import CellSpec, Description, Grant, Problem, Schema, Stage
 
 _MAX_IMPORTED = 2000
-_CRASH_SITE = re.compile(r'File "(.+)", line (\d+) in')
+_FRAME = re.compile(r'File "(.+)", line (\d+), in')
 
 
 class Described(msgspec.Struct, frozen=True):
@@ -198,12 +198,13 @@ class SourceLoader:
 
     def _error(self, source: Source, stage: Stage, error: Exception) -> LoadError:
         message = str(error) if isinstance(error, CellhostError) else self._plugins.blame(error)
-        if isinstance(error, CallError) and (output := error.details.get("stderr")):
-            sites = [site for site in _CRASH_SITE.findall(output) if source.root and site[0].startswith(source.root)]
-            place = (
-                f"{os.path.relpath(sites[0][0], os.path.dirname(source.root))}, line {sites[0][1]}: " if sites else ""
-            )
-            message = f"{place}{message}" if place else f"{message} Its last output: {output[-500:]}"
+        details = error.details if isinstance(error, CallError) else {}
+        if sites := _FRAME.findall(details.get("traceback", "")):
+            file, line = sites[-1]
+            place = os.path.relpath(file, os.path.dirname(source.root)) if source.files else file
+            message = f"{place}, line {line}: {message}"
+        elif output := details.get("stderr"):
+            message = f"{message} Its last output: {output[-500:]}"
         return LoadError(source.origin, stage, message)
 
 

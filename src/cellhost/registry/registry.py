@@ -278,7 +278,8 @@ class Registry:
         self._published.notify_all()
         self._retire()
         if changed:
-            self._announce(change, {*after.errors} - {*before.errors})
+            starting = [error for entry in failing if entry.source.pending for error in entry.errors]
+            self._announce(change, {*after.errors}.difference(before.errors, starting))
 
     def _retire(self) -> None:
         while self._retiring:

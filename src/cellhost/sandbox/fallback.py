@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from cellhost.context import Approval
+from cellhost.sandbox.forked import why_unavailable
 from cellhost.settings import trust
-from cellhost.worker.confine import landlock
 
 if TYPE_CHECKING:
     from cellhost.host import Host
@@ -14,7 +14,7 @@ _DECLINED = "declined the process backend"
 
 def offer_process_backend(host: "Host") -> None:
     held_back = host.settings.sandbox.backend == "auto" and any(error.stage == "sandbox" for error in host.errors())
-    if not held_back or landlock.abi_version() or trust.recalls(host.home, _DECLINED):
+    if not held_back or not why_unavailable() or trust.recalls(host.home, _DECLINED):
         return
     question = (
         "This system can't confine cells, so none of yours will run. Run them as plain processes, "

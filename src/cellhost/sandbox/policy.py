@@ -53,7 +53,9 @@ class PolicyMaker:
         name = source.name if source.kind in ("builtin", "folder", "mcp") else source.origin
         data_dir = os.path.join(self._state, "data", source.kind, _escaped(name))
         isolated = not trusted and source.sandbox is None
-        write = self._writable(grant) if isolated else ()
+        write = self._writable(grant if isolated else _NO_GRANT) if source.sandbox is None else ()
+        if listed or grant != _NO_GRANT or settings.cells.get(source.name):
+            self._check_out_of_reach(source)
         packages = (
             (os.path.join(self._state, "packages", folder_name(source.requirements)),)
             if isolated and source.requirements
@@ -116,6 +118,18 @@ class PolicyMaker:
         roots = (*map(self._own_file, source.read), *self._granted_reads(grant, write))
         return tuple(path for root in roots if root for path in around(root, self._home))
 
+    def _check_out_of_reach(self, source: Source) -> None:
+        """Whoever can rewrite a source has its rights."""
+        for file in source.files:
+            if not _outside([real := os.path.realpath(os.path.join(source.root, file))], self._open_to_cells):
+                raise CellhostError(f"It has rights in the settings, but cells can rewrite its file {real}. Move that.")
+
+    @cached_property
+    def _open_to_cells(self) -> list[str]:
+        granted = (path for grant in self._settings.sandbox.grants.values() for path in self._absolute(grant.write))
+        safe = (path for path in map(os.path.realpath, granted) if self._fault_in_writing(path) is None)
+        return [self._workspace, os.path.join(self._state, "data"), *safe]
+
     def _own_file(self, path: str) -> str | None:
         """A cell's folder may be a link, but never one into the host's state."""
         real = os.path.realpath(path) if os.path.islink(path) else path
@@ -147,13 +161,18 @@ class PolicyMaker:
             raise CellhostError(f"Change `workspace` in the settings: {error}") from None
 
     def _check_writable(self, root: str) -> str:
+        if fault := self._fault_in_writing(root):
+            raise CellhostError(fault)
+        return root
+
+    def _fault_in_writing(self, root: str) -> str | None:
         for path, what in self._protected.items():
             if contains(root, path):
-                raise CellhostError(f"cells can't write to {root}, which holds {what} ({path}).")
+                return f"cells can't write to {root}, which holds {what} ({path})."
             # A home may itself lie inside a project on the import path.
             if contains(path, root) and not contains(path, self._home):
-                raise CellhostError(f"cells can't write to {root}, which is part of {what} ({path}).")
-        return root
+                return f"cells can't write to {root}, which is part of {what} ({path})."
+        return None
 
     @cached_property
     def _private(self) -> tuple[str, ...]:

@@ -3,11 +3,15 @@
 import os
 import traceback
 from traceback import FrameSummary
+from typing import Any
+
+import msgspec
 
 from cellhost.errors import CallError, CellhostError, shorten
 from cellhost.worker.importer import PACKAGE
 from cellhost.worker.protocol import Boot, Failure, Grant, Problem, Stage
 from cellhost.worker.refusals import Refusals
+from cellhost.worker.values import to_json
 
 _MAX_FRAMES = 10
 _MAX_MESSAGE = 4000
@@ -24,9 +28,11 @@ class Explainer:
         self._marks = (boot.root + os.sep,) if boot.files else (top_package + os.sep, f"{top_package}.py")
 
     def failure(self, error: BaseException) -> Failure:
+        if isinstance(error, CallError):
+            kind: Any = error.error_type if error.error_type in _COMMAND_ERRORS else "exception"
+            return Failure(kind, str(error), details=msgspec.json.decode(to_json(error.details)))
         if isinstance(error, CellhostError):
-            known = isinstance(error, CallError) and error.error_type in _COMMAND_ERRORS
-            return Failure(error.error_type if known else "exception", str(error))  # type: ignore[attr-defined]
+            return Failure("exception", str(error))
         wanted = self._wanted(error)
         frames = self._own(traceback.extract_tb(error.__traceback__))
         return Failure("exception", self._message(error), "".join(traceback.format_list(frames)), wanted)

@@ -141,3 +141,4 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     message: str
     traceback: str = ""
     wanted: Grant | None = None
+    details: dict[str, Any] = {}

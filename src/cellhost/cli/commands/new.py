@@ -1,14 +1,12 @@
-import keyword
-import re
 from pathlib import Path
 from string import Template
 
 import click
 
 from cellhost.cli.hosting import home_folder
-from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS
 from cellhost.errors import CellhostError
 from cellhost.settings.grants import cellhost_command
+from cellhost.toolkit.templates import cell_name_for, class_name_for
 
 _CELL = '''\
 from cellhost import BaseCell
@@ -65,15 +63,11 @@ $$ cellhost call $cell.greet name=Ada
 @click.option("--package", is_flag=True, help="Make an installable package, with a test, in the current folder.")
 def command(name: str, package: bool) -> None:
     """Start a cell in components/, from a small one that works."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_ ][A-Za-z0-9]+)*(\.py)?", name) or len(name) > 64:
-        raise CellhostError("A name has up to 64 letters, digits, - and _, and starts with a letter.")
-    module = re.sub(r"[- ]|(?<=[a-z])(?=[A-Z])", "_", name.removesuffix(".py")).lower()
-    cell = module.removeprefix("cellhost_")
-    class_name = cell.title().replace("_", "")
-    if cell in (*BUILTIN_CELLS, *BUILTIN_CELLS.values(), *RESERVED_TOOLS):
-        raise CellhostError(f"{cell} is the name of a built-in tool. Choose another.")
-    if not class_name.isidentifier() or keyword.iskeyword(class_name):
-        class_name = f"Cell{class_name}"
+    module = cell_name_for(name)
+    cell = cell_name_for(module.removeprefix("cellhost_"))
+    class_name = class_name_for(cell)
+    if package and not module.isascii():
+        raise CellhostError("A package's name needs ASCII letters.")
     words = {"package": module.replace("_", "-"), "module": module, "cell": cell, "class_name": class_name}
     if package:
         root = Path(words["package"])
