@@ -78,4 +78,5 @@ def _zone(name: str) -> tzinfo:
         return get_localzone() if name == _LOCAL else ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         what = "This machine's time zone" if name == _LOCAL else f"The time zone {name[:80]!r}"
-        raise CallError("invalid_arguments", f"{what} is unknown. Give a `timezone` such as Europe/Berlin.") from None
+        cure = "Give one such as Europe/Berlin, as `timezone` or as cells.scheduler.timezone in settings.yaml."
+        raise CallError("invalid_arguments", f"{what} is unknown. {cure}") from None

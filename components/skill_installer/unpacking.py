@@ -19,7 +19,7 @@ _MAX_ENTRIES = 5000
 _MAX_DEPTH = 32
 _MAX_HEADER_BYTES = 2_000_000
 _CHUNK_BYTES = 1 << 18
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, ValueError, RuntimeError)
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, OSError, EOFError, OverflowError, ValueError, RuntimeError)
 
 
 def copy_folder(workspace: Root, path: str, target: Path) -> None:
@@ -43,7 +43,7 @@ def unpack_archive(workspace: Root, path: str, target: Path) -> None:
             unpack = _unzip if magic in (b"PK\x03\x04", b"PK\x05\x06") else _untar
             unpack(_SmallReads(io.FileIO(copy.fileno(), closefd=False)), _Writer(target))
         except _DAMAGE as error:
-            message = f"{path} isn't a whole .zip, .skill, .tar or .tar.gz file with UTF-8 names: {error}."
+            message = f"{path} can't be unpacked: {error}. Give a whole .zip, .skill, .tar or .tar.gz with UTF-8 names."
             raise CallError("invalid_arguments", message) from None
 
 

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 
 import pytest
 
@@ -143,7 +144,22 @@ def test_a_wrong_setting_is_named(home):
     assert "max_parallel" in error.message
 
 
-def test_the_command_runs_tasks_and_a_kill_loses_none(home, model, gate):
+@pytest.fixture
+def start(home, model):
+    """Starts `cellhost scheduler`."""
+
+    def start():
+        command = [sys.executable, "-m", "cellhost", "--home", home.path, "scheduler"]
+        process = exits.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        exits.callback(process.kill)
+        return process
+
+    with ExitStack() as exits:
+        yield start
+
+
+def test_the_command_runs_tasks_and_a_kill_loses_none(home, model, gate, start):
+    home.settings("require_approval: [scheduler.list]")
     host = home.host()
 
     def call(command, **arguments):
@@ -151,12 +167,6 @@ def test_the_command_runs_tasks_and_a_kill_loses_none(home, model, gate):
 
     def statuses():
         return [run["status"] for run in call("history", task_id="t0001")["runs"]]
-
-    def start():
-        command = [sys.executable, "-m", "cellhost", "--home", home.path, "scheduler"]
-        process = home._exits.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        home._exits.callback(process.kill)
-        return process
 
     first = start()
     call("create_interval", name="hourly", minutes=60, prompt="Report.")

@@ -1,5 +1,6 @@
 import gzip
 import os
+import random
 import stat
 import tarfile
 import zipfile
@@ -85,7 +86,7 @@ def test_bad_archives_leave_nothing_behind(home, installer):
             tarred(GOOD | {"notes/link": {"type": tarfile.LNKTYPE, "linkname": "notes/SKILL.md"}}),
             tarred(GOOD | {"notes/pipe": {"type": tarfile.FIFOTYPE}}),
         ],
-        "isn't a whole": [b"", b"<html>", zipped(GOOD)[:-30], tarred(GOOD, "gz")[:-6], tarred(GOOD)[:1100]],
+        "Give a whole": [b"", b"<html>", zipped(GOOD)[:-30], tarred(GOOD, "gz")[:-6], tarred(GOOD)[:1100]],
         "clashes": [zipped(GOOD | {"notes/SKILL.md/x": "x"}), tarred(GOOD | {"./notes/SKILL.md": "x"})],
         "100 MB": [zeros * 101, zipped(GOOD | {big: bytes(101_000_000)})],
         "5,000 files": [zipped(GOOD | {f"notes/{n}/": "" for n in range(5000)})],
@@ -204,3 +205,19 @@ def test_of_simultaneous_installs_one_wins(home, host):
 
     with ThreadPoolExecutor(6) as pool:
         assert sum(pool.map(install, [host, home.host()] * 3)) == 1
+
+
+def test_a_damaged_archive_never_ends_in_a_traceback(home, installer):
+    chance = random.Random(1)
+    originals = [zipped(GOOD), zipped(GOOD, zipfile.ZIP_STORED), tarred(GOOD)[:4096], tarred(GOOD, "gz")]
+    for _ in range(120):
+        content = bytearray(chance.choice(originals))
+        for _ in range(chance.randint(1, 3)):
+            content[chance.randrange(len(content))] = chance.choice([0, 255, chance.randrange(256)])
+        home.write("workspace/damaged", bytes(content))
+        result = installer("install", name="notes", archive_path="damaged")
+        if result["success"]:
+            assert installer("uninstall", name="notes")["success"]
+        else:
+            assert result["error_type"] in ("invalid_arguments", "too_large"), result
+            assert not (home.path / "components/skills/notes").exists()

@@ -14,7 +14,8 @@ from cellhost.errors import CellhostError, is_failure
 def command() -> None:
     """Run the home's scheduled tasks until stopped, and print how each run ends."""
     host = open_host(watch=True)
-    tasks = host.call("scheduler", {"command": "list", "limit": 1})
+    # The user's own command only counts the tasks, so `require_approval` mustn't keep a service from starting.
+    tasks = host.call("scheduler", {"command": "list", "limit": 1}, approve=lambda approval: True)
     if is_failure(tasks):
         disabled = "scheduler" in host.settings.disabled_components
         raise CellhostError("Take scheduler out of `disabled_components` first." if disabled else tasks["error"])
