@@ -97,7 +97,7 @@ def test_info_shows_parameters_and_the_recent_log_as_plain_text(cli):
     page = cli("info", "typed").stdout
 
     assert "A [bold]count[/bold]." in page
-    assert "printed \\x1b[2J" in page
+    assert ("printed" in page, "\x1b" in page) == (True, False)
     assert json.loads(cli("info", "typed", "--json").stdout)["cells"][0]["commands"]["read"]["required"] == ["path"]
 
 
