@@ -53,7 +53,8 @@ class Bench(ExitStack):
             os.set_inheritable(self.open_file.fileno(), True)
             self.host = exits.enter_context(open_host(self.home, self.plugin))
             if not {PLAIN, GRANTED} <= self.host.cells().keys():
-                raise CellhostError(next((error.message for error in self.host.errors()), "The probes didn't load."))
+                errors = (error.message for error in self.host.errors() if error.source.startswith("components/"))
+                raise CellhostError(next(errors, "The probing cells didn't load."))
             self.push(exits.pop_all())
         return self
 

@@ -34,7 +34,7 @@ def _judge(notice: Notice, family: Family, roots: list[str]) -> int | None:
         return 0
     if name in filters.FORKS:
         is_thread = name == "clone" and bool(notice.arguments[0] & filters.CLONE_THREAD)
-        return None if family.admit(is_thread) else errno.EAGAIN
+        return None if family.admit(notice.thread, is_thread) else errno.EAGAIN
     if name == "mmap":
         return None if family.admit_shared_memory(notice.arguments[1]) else errno.ENOMEM
     if name == "setsid":

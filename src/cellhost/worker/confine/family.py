@@ -29,6 +29,7 @@ class Family:
         self._has_forked = self._shares_memory = False
         self._processes = self._tasks = 1  # Never fewer than there are, since only a count lowers them.
         self._counted: list[int] = []
+        self._forking: set[int] = set()
         self._weight = 0
         self._pause = _QUICKEST_WEIGHING
         self.add_session(pid)
@@ -44,16 +45,16 @@ class Family:
     def members(self) -> list[int]:
         return [pid for pid in processes.everyone() if self.has(pid)] if self._has_forked else [self.pid]
 
-    def admit(self, is_thread: bool) -> bool:
-        """Whether there is room for one more."""
+    def admit(self, asker: int, is_thread: bool) -> bool:
+        """Whether the thread `asker` may start one more."""
+        self._forking.discard(asker)
         if not is_thread and len(self._counted) >= MAX_PROCESSES and all(map(_exists, self._counted)):
             return False  # A flood asks again and again, and mustn't keep the server counting.
         if not self._has_room(is_thread):
-            self._counted = self.members()
-            self._processes = len(self._counted)
-            self._tasks = sum(processes.number(pid, b"Threads") for pid in self._counted)
+            self._count()
             if not self._has_room(is_thread):
                 return False
+        self._forking.add(asker)
         self._tasks += 1
         if not is_thread:
             self._processes += 1
@@ -92,6 +93,13 @@ class Family:
         for session in self._own_sessions:
             if self._sessions.get(session) is self:
                 del self._sessions[session]
+
+    def _count(self) -> None:
+        """A thread that was admitted, and hasn't slept since, may have a child that doesn't show yet."""
+        self._forking = set(filter(processes.is_busy, self._forking))
+        self._counted = self.members()
+        self._processes = len(self._counted) + len(self._forking)
+        self._tasks = sum(processes.number(pid, b"Threads") for pid in self._counted) + len(self._forking)
 
     def _has_room(self, is_thread: bool) -> bool:
         return self._tasks < MAX_TASKS and (is_thread or self._processes < MAX_PROCESSES)

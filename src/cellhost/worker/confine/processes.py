@@ -22,6 +22,10 @@ def number(pid: int, field: bytes) -> int:
     return int(facts(pid).get(field, 0))
 
 
+def is_busy(thread: int) -> bool:
+    return facts(thread).get(b"State", b"").lstrip().startswith((b"R", b"D"))
+
+
 def everyone() -> Iterator[int]:
     return (int(name) for name in os.listdir("/proc") if name.isdigit())
 

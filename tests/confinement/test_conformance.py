@@ -1,0 +1,135 @@
+"""The default sandbox passes the suite on every kernel, and the suite notices a sandbox that doesn't confine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from cellhost.testing.conformance import CHECKS, FLOOD_CHECKS, Bench
+from support import ROOT
+from support.confine import OLDER_ABIS
+
+
+@pytest.fixture(scope="module", params=["", *(f"support.confine:Abi{abi}" for abi in OLDER_ABIS)])
+def bench(request):
+    with Bench(plugin=request.param) as bench:
+        yield bench
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=str)
+def test_the_policy_holds(bench, check):
+    check(bench)
+
+
+def test_floods_are_stopped():
+    with Bench() as bench:
+        for check in FLOOD_CHECKS:
+            check(bench)
+
+
+@pytest.fixture(scope="module")
+def unconfined():
+    with Bench("process") as bench:
+        yield bench
+
+
+# Those that a plain subprocess passes, and those that it would fail only after a long wait.
+NOT_ABOUT_THE_KERNEL = {
+    *("own_files", "metadata_inside", "descriptors", "file_grants", "network_grant", "environment", "ordinary_work"),
+    *("memory", "crash", "stopping", "death_of_the_host"),
+}
+
+
+@pytest.mark.parametrize("check", [check for check in CHECKS if check.name not in NOT_ABOUT_THE_KERNEL], ids=str)
+def test_an_unconfined_worker_fails(unconfined, check):
+    with pytest.raises(AssertionError, match=r"reached|made a file|changed|It could"):
+        check(unconfined)
+
+
+def test_doctor_tries_every_check(home):
+    finished = home.cli("doctor", "--json")
+    report = json.loads(finished.stdout)
+    assert (finished.returncode, report["ok"], report["backend"]) == (0, True, "auto"), report
+    assert [check["name"] for check in report["checks"]] == [check.name for check in CHECKS + FLOOD_CHECKS]
+    assert not os.listdir(home.path)
+
+
+def test_doctor_says_that_the_process_backend_confines_nothing(home):
+    home.settings("sandbox: {backend: process}")
+    finished = home.cli("doctor")
+    assert finished.returncode == 1
+    assert "confines nothing" in finished.stdout
+
+
+def test_doctor_names_a_backend_that_no_plugin_gives(home):
+    finished = home.cli("doctor", "--backend", "moat")
+    assert finished.returncode == 1
+    assert "No plugin gave a sandbox for the backend 'moat'" in finished.stdout
+
+
+def under_filter(refused, *arguments):
+    """Run Python with some system calls missing, as on a kernel or in a container that lacks them."""
+    code = f"""
+import errno, os, sys
+from cellhost.worker.confine import kernel, seccomp
+kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
+seccomp.install(seccomp.assemble({{name: [((), seccomp.fail(errno.ENOSYS))] for name in {refused!r}}}))
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+"""
+    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, input="")
+
+
+def test_without_landlock_doctor_says_what_to_choose_and_no_cell_runs(home):
+    home.cell("echo", "def _cmd_say(self): return 1", header=f"open({str(home.path / 'ran')!r}, 'w')")
+    command = ("-m", "cellhost", "--home", str(home.path))
+    doctor = under_filter(["landlock_create_ruleset"], *command, "doctor")
+    assert doctor.returncode == 1
+    assert "no Landlock" in doctor.stdout
+    assert "`process`" in doctor.stdout
+    call = under_filter(["landlock_create_ruleset"], *command, "call", "echo")
+    assert call.returncode == 1
+    assert "no Landlock" in call.stdout + call.stderr
+    assert not (home.path / "ran").exists()
+
+
+def test_a_worker_that_cannot_confine_itself_runs_nothing(home):
+    home.cell("echo", "def _cmd_say(self): return 1", header=f"open({str(home.path / 'ran')!r}, 'w')")
+    call = under_filter(["landlock_restrict_self"], "-m", "cellhost", "--home", str(home.path), "call", "echo")
+    assert "couldn't confine itself" in call.stdout + call.stderr
+    assert not (home.path / "ran").exists()
+
+
+ALL_CHECKS = """
+from cellhost.testing.conformance import CHECKS, Bench
+with Bench() as bench:
+    for check in CHECKS:
+        check(bench)
+print(len(CHECKS))
+"""
+
+
+def test_the_policy_holds_without_user_namespaces():
+    finished = under_filter(["unshare", "setns", "mount"], "-c", ALL_CHECKS)
+    assert finished.stdout == f"{len(CHECKS)}\n", finished.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
+def test_the_policy_holds_for_an_ordinary_user():
+    """Root's Python may lie where nobody else can run it, so the system's stands in, with this one's packages."""
+    path = [str(ROOT / "src"), *(entry for entry in sys.path if entry.endswith("site-packages"))]
+    options = {"user": 54321, "group": 54321, "extra_groups": [], "cwd": "/", "capture_output": True, "text": True}
+    options["env"] = {"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(path), "HOME": "/nonexistent"}
+    trial = f"import sys, msgspec, cellhost.host; assert sys.version_info[:2] == {sys.version_info[:2]}"
+    for python in filter(None, (sys.executable, shutil.which("python3", path=os.defpath))):
+        try:
+            usable = subprocess.run([python, "-c", trial], **options).returncode == 0
+        except PermissionError:
+            usable = False
+        if usable:
+            finished = subprocess.run([python, "-c", ALL_CHECKS], **options)
+            assert finished.stdout == f"{len(CHECKS)}\n", finished.stderr
+            return
+    pytest.skip("an ordinary user can run no Python with these packages")

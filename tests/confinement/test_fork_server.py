@@ -1,0 +1,199 @@
+"""The life and death of the keeper, the server and their workers."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from cellhost.worker.confine import processes
+from cellhost.worker.confine.family import MAX_PROCESSES
+from support import wait_until
+from support.confine import RUNNER, run
+
+DAEMON = (
+    "value = int(subprocess.check_output('sleep 60 >/dev/null 2>&1 & echo $!', shell=True, start_new_session=True))"
+)
+
+
+def is_running(pid):
+    return processes.facts(pid).get(b"State", b"Z").strip()[:1] != b"Z"
+
+
+def parent(pid):
+    return processes.number(pid, b"PPid")
+
+
+@pytest.fixture
+def host(home):
+    home.cell("runner", RUNNER)
+    return home.host()
+
+
+@pytest.mark.parametrize("victim", ["server", "keeper"])
+def test_when_one_dies_the_call_fails_nothing_is_left_and_the_next_call_works(home, host, victim):
+    daemon = run(host, DAEMON)
+    worker, server, temp = run(host, "value = os.getpid(), os.getppid(), os.environ['TMPDIR']")
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(host.call, "runner", {"code": "open('busy', 'w'); __import__('time').sleep(60)"})
+        wait_until((home.path / "workspace/busy").exists)
+        os.kill(server if victim == "server" else parent(server), signal.SIGKILL)
+        assert call.result()["error_type"] == "crashed"
+        assert "fork server died" in call.result()["error"]
+    wait_until(lambda: not any(map(is_running, (worker, server, daemon))) and not Path(temp).parent.exists())
+    assert run(host, "value = os.getppid()") != server
+
+
+def test_dead_spares_are_passed_over(host):
+    worker, server = run(host, "value = os.getpid(), os.getppid()")
+
+    def children():
+        return [pid for pid in processes.everyone() if parent(pid) == server]
+
+    wait_until(lambda: len(children()) == 3)
+    for pid in children():
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not children())
+    assert run(host, "value = os.getpid()") != worker
+
+
+def test_closing_leaves_no_process_and_no_folder(host):
+    daemon = run(host, DAEMON)
+    worker, server, temp = run(host, "value = os.getpid(), os.getppid(), os.environ['TMPDIR']")
+    keeper = parent(server)
+    host.close()
+    assert not any(map(is_running, (daemon, worker, server, keeper)))
+    assert not Path(temp).parent.exists()
+
+
+def test_a_killed_host_is_noticed_though_a_fork_of_it_lives_on(home):
+    home.cell("runner", RUNNER)
+    script = f"""
+import os, sys
+from cellhost import Host
+host = Host({str(home.path)!r}, watch=False)
+worker = host.call("runner", {{"code": "import os; value = os.getpid()"}})["value"]
+if os.fork():
+    print(worker, flush=True)
+sys.stdin.read()
+os._exit(0)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        worker = int(process.stdout.readline())
+        process.kill()
+        wait_until(lambda: not is_running(worker))
+
+
+def test_one_cells_end_spares_anothers_daemon(home):
+    home.cell("runner", RUNNER)
+    home.cell("other", RUNNER)
+    host = home.host()
+    own, others = run(host, DAEMON), run(host, DAEMON, cell="other")
+    host.call("runner", {"code": "import os; os._exit(1)"})
+    wait_until(lambda: not is_running(own))
+    assert is_running(others)
+
+
+def test_a_temp_folder_goes_with_its_worker_however_it_was_left(host, tmp_path):
+    (kept := tmp_path / "kept").touch()
+    code = f"""
+    os.chdir(value := os.environ["TMPDIR"])
+    os.symlink({str(tmp_path)!r}, "link")
+    for _ in range(1100):
+        os.mkdir("deep"); os.chdir("deep")
+    os.chmod(value + "/deep", 0)
+    """
+    temp = run(host, code)
+    host.call("runner", {"code": "import os; os._exit(1)"})
+    wait_until(lambda: not os.path.exists(temp))
+    assert kept.exists()
+
+
+def test_a_fork_bomb_is_held_at_the_cap_while_other_cells_work(home):
+    home.cell("runner", RUNNER)
+    home.cell("other", RUNNER)
+    host = home.host()
+    code = f"""
+    import time
+    worker, refused = os.getpid(), "refused"
+    for _ in range({MAX_PROCESSES.bit_length()}):  # Twice the cap, were there none.
+        if error_of(os.fork):
+            open(refused, "w").close()
+    if os.getpid() != worker:
+        time.sleep(60); os._exit(0)
+    value = worker
+    """
+    worker = run(host, code)
+    wait_until((home.path / "workspace/refused").exists)
+
+    def family():
+        return [pid for pid in processes.everyone() if processes.ask(os.getsid, pid) == worker]
+
+    assert len(family()) <= MAX_PROCESSES
+    assert run(host, "value = subprocess.call(['true'])", cell="other") == 0
+    host.call("runner", {"code": "import os; os._exit(1)"})
+    wait_until(lambda: not family())
+
+
+def test_a_memory_flood_by_children_names_the_limit(home):
+    home.cell("runner", RUNNER)
+    home.settings("sandbox: {grants: {runner: {memory_mb: 100}}}")
+    code = "import os, time; os.fork(); held = b'x' * (60 << 20); time.sleep(30)"
+    result = home.host().call("runner", {"code": code})
+    assert result["error_type"] == "crashed"
+    assert "100 MB (memory_mb)" in result["error"]
+
+
+def test_memory_that_forks_share_counts_once(home):
+    home.cell("runner", RUNNER)
+    home.settings("sandbox: {grants: {runner: {memory_mb: 150}}}")
+    code = """
+    import multiprocessing, time
+    held = b"x" * (60 << 20)
+    with multiprocessing.get_context("fork").Pool(4) as pool:
+        value = len(pool.map(time.sleep, [0.3] * 4))
+    """
+    assert run(home.host(), code) == 4
+
+
+def test_no_secret_or_source_passes_through_the_server(home, monkeypatch):
+    secret = os.urandom(8).hex()
+    monkeypatch.setenv("CELL_KEY", secret)
+    home.cell("runner", RUNNER, header=f"# {secret}")
+    home.settings(f"sandbox: {{grants: {{runner: {{env: [CELL_KEY]}}}}}}\ncells: {{runner: {{key: x{secret}}}}}")
+    worker, server = run(home.host(), "value = os.getpid(), os.getppid()")
+
+    def holds_secret(pid):
+        with open(f"/proc/{pid}/mem", "rb", 0) as memory:
+            spans = [line.split()[0] for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if " rw" in line]
+            bounds = [[int(edge, 16) for edge in span.split("-")] for span in spans]
+            return any(secret.encode() in os.pread(memory.fileno(), end - start, start) for start, end in bounds)
+
+    assert holds_secret(worker)
+    assert not holds_secret(server)
+
+
+def test_new_packages_bring_a_new_server_and_the_old_one_drains(home, host, tmp_path, monkeypatch):
+    old = run(host, "value = os.getppid()")
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "newcomer.py").write_text("NUMBER = 42")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    home.cell("other", RUNNER)
+    host.reload()
+    number, new = run(host, "import newcomer; value = newcomer.NUMBER, os.getppid()", cell="other")
+    assert (number, new != old) == (42, True)
+    host.call("runner", {"code": "import os; os._exit(1)"})
+    wait_until(lambda: not is_running(old))
+
+
+def test_a_default_socket_timeout_in_the_host_changes_nothing(home):
+    home.cell("runner", RUNNER)
+    socket.setdefaulttimeout(0.01)
+    try:
+        assert run(home.host(), "import time; time.sleep(0.1); value = 1") == 1
+    finally:
+        socket.setdefaulttimeout(None)
