@@ -1,0 +1,27 @@
+import pytest
+
+from cellhost import Host
+from cellhost.testing.conformance import CHECKS, Bench
+
+
+@pytest.fixture(scope="module")
+def bench(working_bwrap):
+    with Bench("bubblewrap") as bench:
+        yield bench
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=str)
+def test_conforms(bench, check):
+    check(bench)
+
+
+def test_without_bwrap_no_cell_runs_and_the_error_says_what_to_install(tmp_path, monkeypatch):
+    (tmp_path / "settings.yaml").write_text("sandbox: {backend: bubblewrap}")
+    (tmp_path / "components").mkdir()
+    (tmp_path / "components" / "echo.py").write_text(
+        "from cellhost import BaseCell\nclass Echo(BaseCell):\n    def _cmd_say(self): return 1"
+    )
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with Host(tmp_path, watch=False) as host:
+        assert "echo" not in host.cells()
+        assert "apt install bubblewrap" in host.errors()[0].message
