@@ -53,7 +53,7 @@ class WebFetch(BaseCell):
             page: Which page of the text, from 1.
             keyword: The text to look for, in any case.
             wait_time: The most seconds that a browser waits for the page to settle.
-            whole_page: Give all the text, menus and sidebars too, without formatting.
+            whole_page: Give all the text, menus and sidebars too.
         """
         if action == "goto" and page is None:
             raise CallError("invalid_arguments", "goto needs `page`.")

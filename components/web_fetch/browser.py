@@ -120,8 +120,12 @@ class Browser:
             self._running.push_async_callback(proxy.stop)
             self._failures = proxy.failures
         driver = await self._running.enter_async_context(playwright.async_playwright())
-        # Chromium's own sandbox can't run as root. Playwright would turn it off for everyone.
-        chromium = await driver.chromium.launch(executable_path=program, args=flags, chromium_sandbox=os.geteuid() != 0)
+        chromium = await driver.chromium.launch(
+            executable_path=program,
+            args=flags,
+            chromium_sandbox=os.geteuid() != 0,  # It can't run as root. Playwright would turn it off for everyone.
+            handle_sigint=False,  # Ctrl-C in a chat cancels one turn, and the pages stay.
+        )
         return await self._running.enter_async_context(chromium)
 
     def _renew(self, session_id: str | None, session: _Session) -> None:

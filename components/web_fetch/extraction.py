@@ -3,6 +3,7 @@
 import warnings
 from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import urljoin
 
 from lxml import etree, html
 from lxml.html.defs import block_tags
@@ -13,8 +14,10 @@ with warnings.catch_warnings(action="ignore"):  # Its own downloader, which goes
 MAX_ELEMENTS = 30_000
 """Finding the main text costs about 1 kB an element, and holds up the host's other threads."""
 
+_PROSE_BYTES = 120
+_MARKS = {f"h{level}": "#" * level + " " for level in range(1, 7)} | {"li": "- "}
 _UNSEEN = ("script", "style", "template", "svg", "title")
-_BLOCKS = block_tags - {"td", "th", "del", "ins"} | {"br", "article", "section", "main", "nav", "option"}
+_BLOCKS = block_tags - {"td", "th", "del", "ins"} | {"html", "br", "article", "section", "main", "nav", "option"}
 
 
 class Extract(NamedTuple):
@@ -31,28 +34,54 @@ def extract(markup: str, url: str, whole_page: bool) -> Extract:
         return Extract("", "")
     title = tree.findtext(".//title") or ""
     if any(error.type == etree.ErrorTypes.ERR_RESOURCE_LIMIT for error in parser.error_log):
-        return Extract(title, _all_text(tree), "The page is nested too deeply, so the end of its text is missing.")
+        return Extract(title, _all_text(tree, url), "The page is nested too deeply, so the end of its text is missing.")
     if whole_page:
-        return Extract(title, _all_text(tree))
+        return Extract(title, _all_text(tree, url))
     if tree.xpath("count(//*)") > MAX_ELEMENTS:
-        return Extract(title, _all_text(tree), "The page is very large, so this is all its text, without formatting.")
-    return Extract(title, _main_text(tree, url) or _all_text(tree))
+        return Extract(title, _all_text(tree, url), "The page is very large, so this is all its text, menus too.")
+    return Extract(title, _main_text(tree, url) or _all_text(tree, url))
 
 
-def _main_text(tree: html.HtmlElement, url: str) -> str | None:
+def _main_text(tree: html.HtmlElement, url: str) -> str:
+    """Empty for a page with no prose, such as an index, whose links trafilatura would strip."""
     with suppress(RecursionError):
-        return trafilatura.extract(
+        text = trafilatura.extract(
             tree, url=url, output_format="markdown", include_links=True, favor_recall=True, fast=True
         )
-    return None
+        if text and any(len(line.encode()) >= _PROSE_BYTES for line in text.splitlines()):
+            return text
+    return ""
 
 
-def _all_text(tree: html.HtmlElement) -> str:
+def _all_text(tree: html.HtmlElement, url: str) -> str:
+    """One quick pass that keeps lines, headings, list items, links and the layout of code."""
     etree.strip_elements(tree, *_UNSEEN, with_tail=False)
-    parts = []
-    for event, element in etree.iterwalk(tree, events=("start", "end")):
-        gap = "\n" if element.tag in _BLOCKS else " " if element.tag in ("td", "th") else ""
-        if part := gap + ((element.text if event == "start" else element.tail) or ""):
-            parts.append(part)
-    lines = (" ".join(line.split()) for line in "".join(parts).splitlines())
-    return "\n".join(filter(None, lines))
+    lines: list[str] = []
+    words: list[str] = []
+    mark = ""
+    walk = etree.iterwalk(tree, events=("start", "end"))
+    for event, element in walk:
+        if element.tag in _BLOCKS:
+            if line := " ".join("".join(words).split()):
+                lines.append(mark + line)
+            mark = _MARKS.get(element.tag, "" if line else mark) if event == "start" else ""
+            words.clear()
+        if event == "end":
+            words += [" " if element.tag in ("td", "th") else "", element.tail or ""]
+        elif element.tag == "pre":
+            lines.append(f"```\n{element.text_content().rstrip()}\n```")
+            walk.skip_subtree()
+        elif element.tag == "a" and (link := _link(element, url)):
+            words.append(link)
+            walk.skip_subtree()
+        else:
+            words.append(element.text or "")
+    return "\n".join(lines)
+
+
+def _link(anchor: html.HtmlElement, base: str) -> str:
+    target, label = anchor.get("href", "").strip(), " ".join(anchor.itertext()).strip()
+    with suppress(ValueError):
+        if label and target and not target.startswith(("#", "javascript:", "data:")):
+            return f"[{label}]({urljoin(base, target)})"
+    return ""

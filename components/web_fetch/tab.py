@@ -102,6 +102,8 @@ class Tab:
             await page.close()
             if "ERR_SOCKS" in error.message and hosts and (failure := self._failures.get(hosts[-1])):
                 raise CallError(failure.error_type, str(failure)) from None
+            if "Download is starting" in error.message:
+                raise CallError("invalid_arguments", "That URL is a file to download, not a page.") from None
             raise
         finally:
             page.remove_listener("request", note_host)
@@ -199,10 +201,13 @@ class Tab:
     def _loaded_page(self) -> playwright.Page:
         """The page, provided that it came from the web."""
         if not self._page.url.startswith(("http://", "https://", "blob:http")):
-            refused = f" These private hosts were refused: {', '.join(sorted(self._blocked))}." if self._blocked else ""
-            message = f'No web page is showing.{refused} Call read with a `url`, or control with action="back".'
-            raise CallError("denied" if refused else "invalid_arguments", message)
+            raise self._not_showing("No web page is showing.")
         return self._page
+
+    def _not_showing(self, problem: str) -> CallError:
+        refused = f" These private hosts were refused: {', '.join(sorted(self._blocked))}." if self._blocked else ""
+        cure = 'Call read with a `url`, or control with action="back".'
+        return CallError("denied" if refused else "exception", f"{problem}{refused} {cure}")
 
     async def _document(self) -> Document:
         text = await self._loaded_page.evaluate(_VISIBLE_TEXT, int(self._options.max_mb * 2**20))
@@ -238,6 +243,8 @@ class Tab:
         await asyncio.sleep(self._wait)
         with suppress(playwright.TimeoutError):  # The action is done, however slow the page that it led to.
             await self._page.wait_for_load_state("domcontentloaded", timeout=self._options.timeout * 250)
+        if self._page.url.startswith("chrome-error:"):
+            raise self._not_showing("That was done, but the page that it led to did not load.")
         return self._with_blocked({"success": True, **label(self._page.url, await self._page.title()), **details})
 
     def _with_blocked(self, result: dict[str, Any]) -> dict[str, Any]:

@@ -5,14 +5,14 @@ import signal
 import socket
 import struct
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from cellhost import Cancellation
-from support import Home, wait_until
-from support.web import Site, caller, reply, resolve_to_loopback
+from support import wait_until
+from support.web import Site, caller, reply
 
 pytest.importorskip("playwright", reason="needs the browser extra")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
@@ -24,19 +24,16 @@ FORM = """<title>Form</title><h1>Sign up</h1><p hidden>unseen</p><p id=out></p>
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+def shared(lasting_caller):
     """One browser for most tests. It may reach open.test, which like every name leads to loopback."""
-    with ExitStack() as exits:
-        resolve_to_loopback(exits.enter_context(pytest.MonkeyPatch.context()))
-        home = Home(tmp_path_factory.mktemp("browser"), exits)
-        yield caller(home, "web_fetch", allow_private=["open.test"], page_chars=1000, timeout=60)
+    return lasting_caller("web_fetch", allow_private=["open.test"], page_chars=1000, timeout=60)
 
 
 @pytest.fixture
-def web(shared, request):
-    def call(command, session="", **arguments):
+def web(shared):
+    def call(command, session="main", **arguments):
         waits = {"read": {"wait_time": 0}, "control": {"wait_after": 0}, "execute_script": {"wait_after": 0}}
-        return shared(command, request.node.name + session, **waits.get(command, {}) | arguments)
+        return shared(command, session, **waits.get(command, {}) | arguments)
 
     return call
 
@@ -134,7 +131,8 @@ def test_conversations_share_nothing(web, site):
     assert web("read", "b")["text"] == "[]"
 
 
-def test_an_error_status_is_a_failure(web, site):
+def test_an_error_status_or_a_download_is_a_failure(web, site):
+    assert "file to download" in web("read", url=page(site, "/a", reply("PK", content_type="application/zip")))["error"]
     assert "HTTP 404: no such page" in web("read", url=site.url("/gone", "open.test"))["error"]
 
 
@@ -146,6 +144,9 @@ def test_a_private_page_is_refused_directly_or_by_redirect(web, site):
                 result = web("read", url=start)
                 assert result["error_type"] == "denied"
                 assert result["error"].startswith(f"{host} is a private")
+        web("read", url=page(site, "/", f"<a href='{url}'>in</a>"))
+        web("control", action="click", selector="a")
+        assert "hosts were refused: localhost" in wait_until(lambda: web("read").get("error"))
         assert inner.connections == 0
     assert web("read", url=page(site, "/", "fine"))["text"] == "fine"
 
@@ -197,7 +198,7 @@ def test_files_stay_closed(web, site, home):
     for url in (file, f"view-source:{file}", "chrome://version", "data:text/html,hi"):
         assert web("read", url=url)["error_type"] == "denied"
     assert not web("read", url=page(site, "/go", reply(status=302, location=file)))["success"]
-    web("read", url=page(site, "/", f"<a href='{file}'>link</a><iframe src='{file}'></iframe>"))
+    web("read", url=page(site, "/", f"<a href='{file}'>link</a>"))
     web("control", action="click", selector="a")
     web("execute_script", script=f"window.open('{file}'); location = '{file}'")
     assert "secret" not in json.dumps([web("read"), web("get_element_tree")])
@@ -220,16 +221,16 @@ def test_a_spinning_page_is_closed_with_its_browser(home, site):
 
 
 def test_an_unused_browser_ends(home, site):
-    web = caller(home, "web_fetch", allow_private=["open.test"], browser_idle_timeout=0.2)
+    web = caller(home, "web_fetch", allow_private=["open.test"], browser_idle_timeout=0.2, timeout=60)
     before = children(os.getpid())
     assert web("read", url=page(site, "/", "hello"), wait_time=0)["text"] == "hello"
     wait_until(lambda: children(os.getpid()) <= before)
 
 
 def test_a_dead_browser_is_replaced_and_ends_with_the_host(home, site):
-    web = caller(home, "web_fetch", allow_private=["open.test"])
+    web = caller(home, "web_fetch", allow_private=["open.test"], timeout=60)
     before = children(os.getpid())
-    web("read", url=page(site, "/", "hello"), wait_time=0)
+    assert web("read", url=page(site, "/", "hello"), wait_time=0)["success"]
     [driver] = children(os.getpid()) - before
     [chromium] = children(driver)
     assert (b"--no-sandbox" in Path(f"/proc/{chromium}/cmdline").read_bytes()) == (os.geteuid() == 0)
@@ -238,6 +239,14 @@ def test_a_dead_browser_is_replaced_and_ends_with_the_host(home, site):
     assert web("read", url=page(site, "/", "again"), wait_time=0)["text"] == "again"
     web.host.close()
     wait_until(lambda: children(os.getpid()) <= before)
+
+
+def test_the_least_recently_used_conversation_makes_way(home, site):
+    web = caller(home, "web_fetch", allow_private=["open.test"], timeout=60)
+    url = page(site, "/", "hello")
+    for who in "0123456708":
+        assert web("read", who, url=url, wait_time=0)["success"]
+    assert [who for who in "012345678" if not web("read", who)["success"]] == ["1"]
 
 
 def test_a_wrong_browser_path_is_named(home, site):

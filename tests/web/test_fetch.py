@@ -21,14 +21,14 @@ pools &amp; more</title><style>p {{ color: red }}</style><script>var tracker = 1
 LINES = "".join(f"This is line {number}.\n" for number in range(100))
 
 
-@pytest.fixture
-def web(home, site):
-    return caller(home, "web_fetch", allow_private=["127.0.0.1"])
+@pytest.fixture(scope="module")
+def web(lasting_caller):
+    return lasting_caller("web_fetch", allow_private=["127.0.0.1"])
 
 
-@pytest.fixture
-def paged(home, site):
-    return caller(home, "web_fetch", allow_private=["127.0.0.1"], page_chars=500)
+@pytest.fixture(scope="module")
+def paged(lasting_caller):
+    return lasting_caller("web_fetch", allow_private=["127.0.0.1"], page_chars=500)
 
 
 def plain(text):
@@ -48,8 +48,15 @@ def test_the_main_text_comes_as_markdown(web, site):
 
 def test_the_whole_page_on_request(web, site):
     text = web("fetch", url=site.serve("/", ARTICLE), whole_page=True)["text"]
-    assert text.startswith("Home Shop\nTide pools\n")
+    assert text.startswith(f"[Home]({site.url()}) [Shop]({site.url('/shop')})\n# Tide pools\n")
+    assert "- Boots\n- A bucket\n```\nif low:\n    go()\n```\n" in text
     assert text.endswith("Mon 06:10\nAll rights reserved")
+
+
+def test_an_index_keeps_its_links(web, site):
+    items = "".join(f"<li><p><a href='{n}.html'>\n Chapter {n}</a></p></li>" for n in range(30))
+    text = web("fetch", url=site.serve("/book/", f"<h1>Contents</h1><ul>{items}</ul>"))["text"]
+    assert text.splitlines() == ["# Contents", *(f"- [Chapter {n}]({site.url(f'/book/{n}.html')})" for n in range(30))]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +144,7 @@ def test_a_page_of_five_megabytes(web, site):
     rows = "".join(f"<tr><td>row {n}</td><td><a href='/item/{n}'>see</a></td></tr>" for n in range(80_000))
     assert len(rows) > 5_000_000
     first = web("fetch", url=site.serve("/", f"<table>{rows}</table>"))
-    assert first["text"].startswith("row 0 see\nrow 1 see\n")
+    assert first["text"].startswith(f"row 0 [see]({site.url('/item/0')})\nrow 1 ")
     assert web("fetch", action="search", keyword="row 79999")["matches"][0]["page"] == first["total_pages"]
     assert len(web("fetch", action="search", keyword="row")["matches"]) == 20
 

@@ -30,9 +30,15 @@ def _engines_on_loopback(site, monkeypatch):
         site.serve(route, NOTHING)
 
 
+@pytest.fixture(scope="module")
+def shared(lasting_caller):
+    return lasting_caller("web_search")
+
+
 @pytest.fixture
-def web(home):
-    return caller(home, "web_search")
+def web(shared):
+    yield shared
+    shared("close")
 
 
 def duckduckgo(*links):
