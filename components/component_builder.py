@@ -237,8 +237,7 @@ class ComponentBuilder(BaseCell):
 
     def _exists(self, source: str) -> bool:
         host = self._host
-        loaded = {cell.source.name for cell in host.cells().values()}
-        known = {*loaded, *cells.BUILTIN_SOURCES, *host.settings.disabled_components}
+        known = {found.name for found in host.sources()}
         return source in known or bool(Layout(host.settings.components_dir).entry(source))
 
     def _create(self, name: str, files: Mapping[str, str]) -> Result:

@@ -82,7 +82,7 @@ def change_cells(
 def whitelist_entry(host: "Host", name: str) -> str:
     """How the whitelist spells a source, given its name, its path or the name of its tool."""
     layout, cells = Layout(host.settings.components_dir), host.cells()
-    packaged = {cell.source.name for cell in cells.values() if cell.source.kind == "package"}
+    packaged = {source.name for source in host.sources() if source.kind == "package"}
     source = source_name(name)
     if not layout.entry(source) and source not in packaged and name in cells:
         source = cells[name].source.name

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 import msgspec
 
@@ -15,6 +15,7 @@ from cellhost.tools.shell_job import Output, ShellJob
 from cellhost.worker.protocol import Progress
 
 _KEPT_FINISHED = 200
+_MAX_LINE = 1 << 18
 
 
 class Job:
@@ -29,6 +30,7 @@ class Job:
         self._on_output = on_output
         self._lock = threading.Lock()
         self._output = Output()
+        self._line = ""
         self._worker: Worker | None = None
         self._ending: Result | None = None
         self._started = time.monotonic()
@@ -100,13 +102,19 @@ class Job:
         self.end(CallError("timeout", message, timed_out=True).result)
 
     def _hear(self, progress: Progress) -> None:
-        with suppress(msgspec.DecodeError):  # The command could have taken over its worker.
-            news = msgspec.json.decode(progress.message, type=Output)
-            with self._lock:
-                self._output.stdout.extend(news.stdout)
-                self._output.stderr.extend(news.stderr)
-            if self._on_output and (text := f"{news.stdout}{news.stderr}"):
-                self._on_output(text)
+        self._line += progress.message
+        if not self._line.endswith("\n") and len(self._line) < _MAX_LINE:
+            return None
+        line, self._line = self._line, ""
+        try:
+            news = msgspec.json.decode(line, type=Output)
+        except msgspec.DecodeError:
+            return self.end(CallError("crashed", "The command's worker garbled its output, and was stopped.").result)
+        with self._lock:
+            self._output.stdout.extend(news.stdout)
+            self._output.stderr.extend(news.stderr)
+        if self._on_output and (text := f"{news.stdout}{news.stderr}"):
+            self._on_output(text)
 
 
 class Jobs:

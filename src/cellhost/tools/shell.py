@@ -24,7 +24,7 @@ _CHECK_SECONDS = 0.1
 
 class Shell(BaseCell):
     """Runs shell commands in a sandbox. Each starts afresh in the workspace, with no input, and can write only there.
-    There is no network unless the user has granted it. Whatever a command starts ends with it."""
+    The user can allow more, such as the network, with `cellhost grant shell`. A command's children end with it."""
 
     def on_load(self) -> None:
         self._jobs = Jobs()

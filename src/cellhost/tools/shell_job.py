@@ -19,6 +19,7 @@ TAIL_CHARACTERS = 8_000
 _REPORT_SECONDS = 0.05
 _GRACE_SECONDS = 0.2
 _READ_BYTES = 1 << 20
+_MESSAGE_CHARACTERS = 2000
 
 
 class Excerpt(msgspec.Struct):
@@ -50,7 +51,7 @@ class Output(msgspec.Struct):
 
 class ShellJob(BaseCell):
     def _cmd_run(self, cmd: str | list[str]) -> dict[str, int]:
-        """Run a command. Each progress message is the JSON of an `Output` with what came since the last."""
+        """Run a command. Its progress messages add up to lines of JSON, each an `Output` of what is new."""
         words = [shutil.which("bash") or "/bin/sh", "-c", cmd] if isinstance(cmd, str) else cmd
         try:
             process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -86,7 +87,9 @@ class ShellJob(BaseCell):
         self._report(pending)
 
     def _report(self, output: Output) -> None:
-        self.report_progress(msgspec.json.encode(output).decode())
+        line = msgspec.json.encode(output).decode() + "\n"
+        for start in range(0, len(line), _MESSAGE_CHARACTERS):  # The worker would cut a long message.
+            self.report_progress(line[start : start + _MESSAGE_CHARACTERS])
 
 
 def _readable_on_exit(process: subprocess.Popen[bytes]) -> int:
