@@ -63,7 +63,7 @@ class Link:
             except Exception as error:
                 cause = error
             self._failure = self._endpoint.explain(cause)
-            self._on_failed(f"{self._failure} It will be tried again.")
+            self._on_failed(f"Unavailable, and will be tried again. {self._failure}")
             if not attempt.is_set():  # Otherwise it had connected, and whoever waits now waits for the next.
                 self._end_attempt()
             if monotonic() - started > _STEADY_SECONDS:

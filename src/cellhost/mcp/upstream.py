@@ -69,8 +69,8 @@ class Upstream:
             import anyio
 
             from cellhost.mcp.link import Link
-        except ImportError:
-            return self._failed(MISSING_SDK)
+        except ImportError as error:
+            return self._failed(f"{MISSING_SDK} ({error})")
         anyio.run(self._keep, Link(self._name, self.config, lambda: self._host.settings, self._listed, self._failed))
 
     async def _keep(self, link: "Link") -> None:

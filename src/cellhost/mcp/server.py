@@ -1,0 +1,114 @@
+"""A host's tools as an MCP server, on any transport."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+from mcp import MCPError, types
+from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server.models import InitializationOptions
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.types.version import is_version_at_least
+from opentelemetry import trace
+
+from cellhost import __version__
+from cellhost.errors import Result, is_failure, shorten
+from cellhost.host import Host
+from cellhost.mcp.exchange import Exchanges
+from cellhost.worker.values import to_json
+
+_Context = ServerRequestContext[Any]
+_PENDING_SECONDS = 3
+"""How long a listing waits for consumed servers that are starting, since some clients never ask again."""
+
+
+class HostServer(Server[None]):
+    """`only` limits the tools, for the client and for whatever its calls start."""
+
+    def __init__(self, host: Host, only: Collection[str] | None = None) -> None:
+        self._host = host
+        self._only = None if only is None else frozenset(only)
+        self._exchanges = Exchanges(host, self._only)
+        self._changes = InMemorySubscriptionBus()
+        super().__init__(
+            "cellhost",
+            version=__version__,
+            lifespan=lambda _: self._following_host(),
+            get_tool_input_schema=lambda name: None,  # Or the SDK would list every tool for each call on HTTP.
+            on_subscriptions_listen=ListenHandler(self._changes),
+        )
+        self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
+        self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
+        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._tell_of_changes)
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            self.middleware.clear()  # It only makes spans, which cost time even when nothing records them.
+
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+
+    async def _list_tools(self, context: _Context, params: types.PaginatedRequestParams) -> types.ListToolsResult:
+        await asyncio.to_thread(self._host.wait_for_sources, _PENDING_SECONDS)
+        functions = [msgspec.json.decode(definition)["function"] for definition in self._definitions()]
+        tools = [
+            types.Tool(name=item["name"], description=item.get("description"), input_schema=item["parameters"])
+            for item in functions
+        ]
+        return types.ListToolsResult(tools=tools)
+
+    async def _call_tool(self, context: _Context, params: types.CallToolRequestParams) -> Any:
+        if self._only is not None and params.name not in self._only:
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {shorten(params.name)!r}.")
+        result = await self._exchanges.call(context, params)
+        if isinstance(result, types.InputRequiredResult):
+            return result
+        failed = is_failure(result)
+        if failed and self._is_protocol_error(params.name, result, context.protocol_version):
+            raise MCPError(types.INVALID_PARAMS, str(result.get("error")))
+        return {
+            "resultType": "complete",
+            "content": [{"type": "text", "text": to_json(result).decode()}],
+            "structuredContent": result,
+            "isError": failed,
+        }
+
+    def _is_protocol_error(self, tool: str, result: Result, version: str) -> bool:
+        if result.get("error_type") == "unknown_tool":
+            return tool not in self._host.snapshot.tools  # A cell may be passing on its own call's failure.
+        return result.get("error_type") == "invalid_arguments" and not is_version_at_least(version, "2025-11-25")
+
+    def _definitions(self) -> list[bytes]:
+        offered = self._host.snapshot.offered
+        return [tool.definition_json for name, tool in offered.items() if self._only is None or name in self._only]
+
+    @asynccontextmanager
+    async def _following_host(self) -> AsyncIterator[None]:
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+        unsubscribe = self._host.subscribe(lambda change: loop.call_soon_threadsafe(changed.set))
+        announcer = asyncio.create_task(self._announce(changed, self._definitions()))
+        try:
+            yield
+        finally:
+            unsubscribe()
+            announcer.cancel()
+            self._exchanges.close()
+
+    async def _announce(self, changed: asyncio.Event, told: list[bytes]) -> None:
+        """An edit that leaves the definitions alone isn't news, and would cost clients their prompt caches."""
+        while await changed.wait():
+            changed.clear()
+            if (definitions := self._definitions()) != told:
+                told = definitions
+                await self._changes.publish(ToolsListChanged())
+
+    async def _tell_of_changes(self, context: _Context, params: types.NotificationParams) -> None:
+        """Before 2026-07-28 a client is told unasked. This runs for as long as its connection does."""
+        changed = asyncio.Event()
+        unsubscribe = self._changes.subscribe(lambda event: changed.set())
+        try:
+            while await changed.wait():
+                changed.clear()
+                await context.session.send_tool_list_changed()
+        finally:
+            unsubscribe()

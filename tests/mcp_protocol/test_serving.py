@@ -1,0 +1,236 @@
+"""`cellhost serve`, through the SDK's client and FastMCP's."""
+
+import asyncio
+import json
+import os
+from contextlib import asynccontextmanager
+
+import httpx2
+import pytest
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
+
+from support import Home, wait_until
+from support.mcp_serving import serve_command, serving_http
+
+LEGACY, MODERN = "2025-11-25", "2026-07-28"
+MODES = {LEGACY: "legacy", MODERN: "auto"}
+revisions = pytest.mark.parametrize("revision", [LEGACY, MODERN])
+
+
+def furnish(home):
+    home.settings("sandbox: {whitelist: [asker]}")
+    home.cell("adder", "def _cmd_add(self, a: int, b: int):\n    'Adds.'\n    return {'sum': a + b, 'none': None}")
+    home.cell(
+        "slow",
+        """
+        def _cmd_steps(self):
+            self.report_progress("starting")
+            for done in (1, 1, 2):
+                self.report_progress("working", done=done, total=2)
+            return "finished"
+        def _cmd_hang(self):
+            self.report_progress(str(os.getpid()))
+            time.sleep(100)
+        """,
+        "import os, time",
+    )
+    home.cell(
+        "asker",
+        """
+        def _cmd_ask(self, times: int = 1):
+            with open(self.workspace / "runs", "a") as runs:
+                runs.write("x")
+            approval = Approval(kind="recipient", question="Send it?", can_remember=True)
+            return [self.current_call().require_approval(approval) for _ in range(times)]
+        """,
+        "from cellhost import Approval",
+    )
+    (home.path / "workspace").mkdir()
+    return home
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    home = furnish(Home(tmp_path_factory.mktemp("served"), None))
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    with serving_http(home, env=environment | {"XDG_STATE_HOME": str(tmp_path_factory.mktemp("state"))}) as server:
+        home.url, home.headers, _ = server
+        yield home
+
+
+@asynccontextmanager
+async def over_http(served, revision, **options):
+    async with (
+        httpx2.AsyncClient(headers=served.headers, timeout=60, trust_env=False) as http,
+        Client(streamable_http_client(served.url, http_client=http), mode=MODES[revision], **options) as client,
+    ):
+        assert client.protocol_version == revision
+        yield client
+
+
+def answering(action, **content):
+    async def callback(context, params):
+        assert params.message == "Send it?"
+        return types.ElicitResult(action=action, content=content or None)
+
+    return callback
+
+
+def has_ended(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+
+
+async def check_results(client):
+    listed = {tool.name: tool for tool in (await client.list_tools()).tools}
+    assert listed["adder"].description == "Adds."
+    assert listed["adder"].input_schema["required"] == ["a", "b"]
+
+    good = await client.call_tool("adder", {"a": 1, "b": 2})
+    assert not good.is_error
+    assert good.structured_content == json.loads(good.content[0].text) == {"sum": 3, "none": None}
+
+    bad = await client.call_tool("adder", {"a": [], "b": 2})
+    assert bad.is_error
+    assert bad.structured_content["error_type"] == "invalid_arguments"
+
+    with pytest.raises(MCPError, match="Did you mean 'adder'") as unknown:
+        await client.call_tool("addr")
+    assert unknown.value.code == -32602
+
+
+async def check_progress_and_cancellation(client):
+    heard = asyncio.Queue()
+
+    async def on_progress(*report):
+        heard.put_nowait(report)
+
+    await client.call_tool("slow", {"command": "steps"}, progress_callback=on_progress)
+    assert [await heard.get() for _ in range(4)] == [
+        (0, None, "starting"),
+        (1, 2, "working"),
+        (1.001, 2, "working"),
+        (2, 2, "working"),
+    ]
+
+    hanging = asyncio.create_task(client.call_tool("slow", {"command": "hang"}, progress_callback=on_progress))
+    worker = int((await heard.get())[2])
+    hanging.cancel()
+    await asyncio.to_thread(wait_until, lambda: has_ended(worker))
+    assert (await client.call_tool("slow", {"command": "steps"})).structured_content == {"result": "finished"}
+
+
+async def check_changes(client, home, told, name):
+    def save():
+        home.cell(name, "def _cmd_hi(self):\n    return 'hi'")
+
+    assert client.server_capabilities.tools.list_changed
+    if client.protocol_version == MODERN:
+        async with client.listen(tools_list_changed=True) as events:
+            save()
+            await anext(events)
+    else:
+        save()
+        while not isinstance(await told.get(), types.ToolListChangedNotification):
+            pass
+    assert name in [tool.name for tool in (await client.list_tools()).tools]
+    assert (await client.call_tool(name)).structured_content == {"result": "hi"}
+
+
+@revisions
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_with_the_sdk(request, home, transport, revision):
+    home = furnish(home) if transport == "stdio" else request.getfixturevalue("served")
+
+    async def session():
+        told = asyncio.Queue()
+        options = {"message_handler": told.put, "elicitation_callback": answering("accept", approve=True)}
+        program, *arguments = serve_command(home)
+        on_stdio = Client(StdioServerParameters(command=program, args=arguments), mode=MODES[revision], **options)
+        async with (
+            asyncio.timeout(90),
+            on_stdio if transport == "stdio" else over_http(home, revision, **options) as client,
+        ):
+            assert client.protocol_version == revision
+            await check_results(client)
+            await check_progress_and_cancellation(client)
+            await check_changes(client, home, told, f"new_{revision[:4]}")
+
+            (home.path / "workspace/runs").write_text("")
+            assert (await client.call_tool("asker", {"times": 2})).structured_content == {"result": [True, True]}
+            assert (home.path / "workspace/runs").read_text() == "x"
+
+    asyncio.run(session())
+
+
+@revisions
+@pytest.mark.parametrize(
+    ("callback", "expected"),
+    [
+        (answering("accept", approve=True, always=True), '["always"]'),
+        (answering("accept", approve=False, always=True), "The user said no"),
+        (answering("accept", approve="no"), "The user said no"),
+        (answering("accept"), "The user said no"),
+        (answering("decline", approve=True), "The user said no"),
+        (answering("cancel"), "The user said no"),
+        (None, "Nobody could be asked"),
+    ],
+)
+def test_only_a_plain_yes_approves(served, revision, callback, expected):
+    async def session():
+        async with over_http(served, revision, elicitation_callback=callback) as client:
+            return await client.call_tool("asker")
+
+    assert expected in asyncio.run(session()).content[0].text
+
+
+@revisions
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_with_fastmcp(served, monkeypatch, transport, revision):
+    monkeypatch.setenv("FASTMCP_CHECK_FOR_UPDATES", "off")
+    import fastmcp
+    from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
+
+    async def approve(message, response_type, params, context):
+        return {"approve": True}
+
+    async def on_progress(progress, total, message):
+        heard.append(message)
+
+    async def session():
+        if transport == "stdio":
+            entry = json.loads(served.cli("serve", "--print-config").stdout)["mcpServers"]["cellhost"]
+            way = StdioTransport(**entry, keep_alive=False, log_file=served.path / "fastmcp.log")
+        else:
+            way = StreamableHttpTransport(served.url, served.headers)
+        async with fastmcp.Client(way, mode=MODES[revision], elicitation_handler=approve) as client:
+            assert client.protocol_version == revision
+            assert "adder" in [tool.name for tool in await client.list_tools()]
+            assert (await client.call_tool("adder", {"a": 1, "b": 2})).data == {"sum": 3, "none": None}
+            assert (await client.call_tool("adder", {}, raise_on_error=False)).is_error
+            await client.call_tool("slow", {"command": "steps"}, progress_handler=on_progress)
+            assert (await client.call_tool("asker")).data == {"result": [True]}
+
+    heard = []
+    asyncio.run(session())
+    assert heard == ["starting", "working", "working", "working"]
+
+
+def test_http_wants_the_token_and_no_foreign_origin(served):
+    def status(**headers):
+        client = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+        body = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client}
+        headers |= {"Accept": "application/json, text/event-stream"}
+        return httpx2.post(served.url, json=body, headers=headers, timeout=60, trust_env=False).status_code
+
+    token = served.headers["Authorization"].split()[1]
+    assert served.url.startswith("http://127.0.0.1:")
+    assert status(**served.headers) == 200
+    assert status() == status(Authorization="Bearer") == status(Authorization=f"Bearer {token[:-1]}") == 401
+    assert status(Authorization="Bearer é".encode()) == 401
+    assert status(**served.headers, Origin="https://example.com") == status(**served.headers, Origin="null") == 403
+    assert status(**served.headers, Host="example.com") == 421
+    assert not any(token.encode() in file.read_bytes() for file in served.path.rglob("*") if file.is_file())

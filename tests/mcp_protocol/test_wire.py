@@ -1,0 +1,173 @@
+"""`cellhost serve` as a process: what is on its streams, and its options."""
+
+import json
+import os
+import socket
+import stat
+
+import pytest
+
+from cellhost import CellhostError
+from cellhost.mcp.access import token_file, token_of
+from support import wait_until
+from support.mcp_serving import serving_stdio
+
+ECHO = "def _cmd_echo(self, text: str = ''):\n    return text"
+NOISE = """
+import os, subprocess, sys
+
+def noise():
+    print("printed")
+    print("printed on the first stdout", file=sys.__stdout__, flush=True)
+    os.write(1, b"written")
+    return subprocess.run(["sh", "-c", "echo from a child; wc -c >&2"], stderr=subprocess.PIPE, text=True).stderr
+
+noise()
+"""
+
+
+def test_no_cell_can_corrupt_the_wire(home):
+    home.settings("sandbox: {whitelist: [trusted]}")
+    for name in ("trusted", "confined"):
+        home.cell(name, "def _cmd_go(self):\n    return int(noise())\ndef on_unload(self):\n    noise()", NOISE)
+
+    with serving_stdio(home) as client:
+        client.start("2025-11-25")
+        for name in ("trusted", "confined"):
+            assert client.call(name)["result"]["structuredContent"] == {"result": 0}
+        client.process.stdin.close()
+
+        assert client.process.stdout.read() == b""
+        assert client.process.wait(30) == 0
+        assert client.notifications == []
+    assert "from a child" in (home.path / "serve.log").read_text()
+
+
+def test_a_client_may_write_much_and_oddly_before_it_reads(home):
+    home.cell("echo", ECHO)
+    text = "é\u2028" * 50_000
+
+    with serving_stdio(home) as client:
+        client.start("2025-11-25")
+        client.process.stdin.write(b'\r\nnot json\n\xef\xbb\xbf{"jsonrpc": "2.0", "id": "p", "method": "ping"}\r\n')
+        sent = [client.send("tools/call", name="echo", arguments={"text": text}) for _ in range(10)]
+        replies = {reply["id"]: reply["result"] for reply in (client.read() for _ in range(11))}
+
+    assert replies["p"] == {}
+    assert all(replies[number]["structuredContent"] == {"result": text} for number in sent)
+
+
+def test_an_older_revision_and_only(home):
+    home.settings("sandbox: {whitelist: [relay]}")
+    home.cell("echo", ECHO)
+    home.cell("relay", "def _cmd_go(self, tool: str):\n    return self.current_call().call(tool)")
+
+    with serving_stdio(home, "--only", "relay, later", "--only", "ecko") as client:
+        client.start("2025-06-18")
+
+        assert [tool["name"] for tool in client.request("tools/list")["result"]["tools"]] == ["relay"]
+        assert client.call("relay", {"tool": []})["error"]["code"] == -32602
+        assert client.call("echo")["error"]["code"] == -32602
+        assert client.call("relay", {"tool": "echo"})["result"]["structuredContent"]["error_type"] == "denied"
+        assert client.call("relay", {"tool": "absent"})["result"]["isError"]
+
+        home.cell("later", ECHO)
+        assert client.read()["method"] == "notifications/tools/list_changed"
+        assert client.call("later", {"text": "hi"})["result"]["structuredContent"] == {"result": "hi"}
+
+        home.cell("hidden", ECHO)
+        home.cell("later", ECHO + ".upper()")
+        wait_until(lambda: client.call("later", {"text": "hi"})["result"]["structuredContent"] == {"result": "HI"})
+        client.request("ping")
+        assert client.notifications == []
+    assert "no tool 'ecko' yet. Did you mean 'echo'?" in (home.path / "serve.log").read_text()
+
+
+def test_the_modern_revision(home):
+    home.settings("require_approval: [echo]")
+    home.cell("echo", ECHO)
+    yes = {"approval": {"action": "accept", "content": {"approve": True}}}
+
+    with serving_stdio(home) as client:
+        assert "2026-07-28" in client.start("2026-07-28", {"elicitation": {}})["result"]["supportedVersions"]
+        assert {"resultType", "ttlMs", "cacheScope"} <= client.request("tools/list")["result"].keys()
+
+        unasked = client.call("echo", {"text": "a"}, inputResponses=yes)["result"]
+        assert unasked["resultType"] == "input_required"
+        answer = {"inputResponses": yes, "requestState": unasked["requestState"]}
+        assert client.call("echo", {"text": "b"}, **answer)["error"]["code"] == -32602
+        assert client.call("echo", {"text": "a"}, **answer)["result"]["structuredContent"] == {"result": "a"}
+        assert client.call("echo", {"text": "a"}, **answer)["error"]["code"] == -32602
+
+        home.cell("first", ECHO)
+        wait_until(lambda: "result" in client.call("first"))
+        client.request("tools/list")
+        assert client.notifications == []
+
+        client.send("subscriptions/listen", notifications={"toolsListChanged": True})
+        assert client.read()["method"] == "notifications/subscriptions/acknowledged"
+        home.cell("second", ECHO)
+        assert client.read()["method"] == "notifications/tools/list_changed"
+
+        assert client.call("echo")["result"]["resultType"] == "input_required"
+        client.process.terminate()
+        assert client.process.wait(30) == 0
+
+
+def test_a_traced_call_continues_the_clients_trace(home):
+    home.cell("echo", ECHO)
+    trace = "ab" * 16
+
+    with serving_stdio(home, env=os.environ | {"OTEL_TRACES_EXPORTER": "console"}) as client:
+        client.start("2025-11-25")
+        client.call("echo", _meta={"traceparent": f"00-{trace}-{'cd' * 8}-01"})
+
+    span = (home.path / "serve.log").read_text().partition('"execute_tool echo"')[2]
+    assert trace in span.partition('"span_id"')[0]
+
+
+def test_background_work_runs(home):
+    home.settings("sandbox: {whitelist: [ticker]}")
+    body = f"{ECHO}\ndef run_in_background(self, *_):\n    open({str(home.path / 'ticked')!r}, 'w').close()"
+    home.cell("ticker", body)
+
+    with serving_stdio(home):
+        wait_until((home.path / "ticked").exists, 60)
+
+
+def test_the_snippet_names_the_home_and_the_tools(home):
+    entry = json.loads(home.cli("serve", "--print-config", "--only", "a", "--only", "b").stdout)["mcpServers"]
+
+    assert entry["cellhost"]["args"][-5:] == ["--home", str(home.path), "serve", "--only", "a,b"]
+
+
+def test_the_snippet_does_not_vouch_for_a_strangers_home(home, monkeypatch):
+    from click.testing import CliRunner
+
+    from cellhost.cli import main
+
+    home.settings("sandbox: {whitelist: [anything]}")
+    monkeypatch.chdir(home.path)
+
+    refused = CliRunner().invoke(main, ["serve", "--print-config"])
+    assert refused.exit_code == 1
+    assert "isn't trusted" in refused.stderr
+
+
+def test_each_home_keeps_a_private_token(tmp_path):
+    token = token_of(tmp_path)
+
+    assert token == token_of(tmp_path) != token_of(tmp_path / "other")
+    assert len(token) >= 43
+    assert stat.S_IMODE(token_file(tmp_path).stat().st_mode) == 0o600
+    token_file(tmp_path).write_text("hunter2\n")
+    with pytest.raises(CellhostError, match="too short"):
+        token_of(tmp_path)
+
+
+def test_bad_options_are_refused(home):
+    assert "--only needs" in home.cli("serve", "--only", "").stderr
+    assert "--port goes with --http" in home.cli("serve", "--port", "1").stderr
+    assert "Give --only to the server" in home.cli("serve", "--http", "--print-config", "--only", "a").stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Choose another with --port" in home.cli("serve", "--http", "--port", taken.getsockname()[1]).stderr
