@@ -4,7 +4,7 @@ from cellhost import AgentLoop
 from cellhost.testing.model import ScriptedModel
 
 NOTES = """
-    '''Keeps notes.'''
+    __doc__ = 'Keeps notes.'
 
     def _cmd_add(self, text: str):
         with open("notes.txt", "a") as file:

@@ -31,6 +31,8 @@ def missing_key() -> ModelError:
 
 
 def explain(error: Exception, client: Any, model: str) -> ModelError:
+    from httpx2 import HTTPError
+
     server = address_of(client)
     status: int | None = getattr(error, "status_code", None)
     body = getattr(error, "body", None)
@@ -48,6 +50,8 @@ def explain(error: Exception, client: Any, model: str) -> ModelError:
         message = f"{server} answered {status}: {said}."
     elif isinstance(error, BadReplyError):
         message = f"{server} gave no usable reply: {said}."
+    elif isinstance(error, HTTPError):  # The client wraps any fault that comes before the response.
+        message = f"The reply from {server} broke off ({said}). Try again."
     else:
         message = f"Can't reach {server} ({said}). Start it, or set `model.base_url` or OPENAI_BASE_URL. {_OLLAMA}"
     return ModelError(message, status, code)

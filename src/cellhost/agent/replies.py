@@ -140,16 +140,17 @@ def _calls_in(message: Json) -> list[Json]:
 
 
 def _starts_another(call: Json, part: Json) -> bool:
-    if not (part["function"].get("name") and call["function"].get("name")):
+    name = part["function"].get("name")
+    if not (name and call["function"].get("name")):
         return False
     if part.get("id") and call.get("id") and part["id"] != call["id"]:
         return True
+    # With no id to go by, a name that follows whole arguments begins the next call.
     arguments = _joined(call["function"].get("arguments"))
-    repeats_name = part["function"]["name"] == _joined(call["function"]["name"])
-    if not arguments or (repeats_name and part["function"].get("arguments") in (None, "") and part.get("id")):
-        return False
-    try:  # With no id to go by, a name that follows whole arguments begins the next call.
-        return not isinstance(arguments, str) or json.loads(arguments) is not None
+    if not isinstance(arguments, str):
+        return arguments is not None
+    try:
+        return arguments.rstrip().endswith("}") and json.loads(arguments) is not None
     except (ValueError, RecursionError):
         return False
 
