@@ -314,3 +314,8 @@ def test_names_that_lose_their_letters_stay_distinct(home):
 
     assert host.errors() == []
     assert all(len(name) <= 64 and name.isascii() for name in host.cells())
+
+
+def test_a_dataclass_comes_back_with_its_defaults(home):
+    home.cell("same", "def _cmd_go(self, boxes: dict[str, list[Box]]): return boxes", HEADER)
+    assert home.host().call("same", {"boxes": {"a": [{"width": 1}]}}) == {"a": [{"width": 1, "label": "box"}]}

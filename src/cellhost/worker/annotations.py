@@ -10,7 +10,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import PurePath
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
@@ -85,8 +85,8 @@ def _union(branches: list[Codec]) -> Codec:
 
     def unknown_fields(branch: Codec, value: Any) -> int:
         name = branch.schema.get("$ref", "").rpartition("/")[2]
-        fields = definitions.get(name, branch.schema).get("properties")
-        return len(value.keys() - fields.keys()) if fields and isinstance(value, dict) else 0
+        known = definitions.get(name, branch.schema).get("properties")
+        return len(value.keys() - known.keys()) if known and isinstance(value, dict) else 0
 
     def convert(value: Any) -> Any:
         if _SCALARS.get(type(value), "") in plain:
@@ -111,15 +111,29 @@ def _to_float(value: Any) -> float:
 
 
 def _msgspec_codec(annotation: Any) -> Codec:
-    schema = msgspec.json.schema(annotation, schema_hook=_path_schema)
+    original = msgspec.json.schema(annotation, schema_hook=_path_schema)
 
     def convert(value: Any) -> Any:
         try:
-            return msgspec.convert(value, annotation, str_keys=True, dec_hook=lambda path, text: path(text))
+            converted = msgspec.convert(value, annotation, str_keys=True, dec_hook=lambda path, text: path(text))
         except msgspec.ValidationError as error:
             raise ValueError(str(error)) from None
+        if "$defs" in original:
+            _own_defaults(converted)
+        return converted
 
-    return Codec(schema, convert)
+    return Codec(dict(original), convert)
+
+
+def _own_defaults(value: Any) -> None:
+    """msgspec leaves a dataclass's defaults on its class, where `vars` and msgspec's own encoder miss them."""
+    if is_dataclass(value):
+        for name in (field.name for field in fields(value) if hasattr(value, field.name)):
+            object.__setattr__(value, name, getattr(value, name))
+            _own_defaults(getattr(value, name))
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _own_defaults(item)
 
 
 def _path_schema(custom: type) -> Schema:
