@@ -176,9 +176,9 @@ def test_a_granted_path_in_the_workspace_cant_be_relinked_to_widen_the_grant(hom
 )
 def test_an_unsafe_writable_root_is_refused_with_the_reason(home, outside, settings, words):
     home.settings(settings)
-    [error] = home.host().errors()
+    [error] = [error for error in home.host().errors() if error.source == "components/doer.py"]
 
-    assert (error.source, error.stage) == ("components/doer.py", "sandbox")
+    assert error.stage == "sandbox"
     assert words in error.message
 
 

@@ -141,7 +141,7 @@ def test_without_landlock_nothing_untrusted_runs(home, no_landlock):
 
     [error] = host.errors()
     assert (own_tools(host), list(home.path.rglob("ran")), error.message.count("\n")) == ([], [], 0)
-    assert "backend: process" in error.message
+    assert "`process`" in error.message
 
 
 @pytest.mark.parametrize("answer", [True, False])

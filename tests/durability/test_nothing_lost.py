@@ -1,0 +1,85 @@
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cellhost import CellhostError
+from cellhost.agent import Conversations
+from support import writer
+
+WRITER = [sys.executable, "-P", writer.__file__]
+FORMAT_1 = Path(__file__).with_name("format-1")
+
+
+def test_a_kill_at_any_moment_loses_nothing_acknowledged(home):
+    home.settings("# mine\n")
+    chance, acknowledged = random.Random(1), set()
+    for tag in "abcdefgh":
+        with subprocess.Popen([*WRITER, home.path, tag], stdout=subprocess.PIPE, text=True) as process:
+            lines = [process.stdout.readline() for _ in range(chance.randint(1, 16))]
+            time.sleep(chance.uniform(0, 0.01))  # So that the kill lands inside a write.
+            process.kill()
+            acknowledged |= {line.strip() for line in lines + process.stdout.readlines()}
+
+    host = home.host()
+    assert acknowledged <= writer.stored(host)
+    assert host.errors() == []
+    assert (home.path / "settings.yaml").read_text().startswith("# mine\n")
+
+
+def test_a_full_disk_refuses_writes_and_loses_nothing_acknowledged(home, tmp_path):
+    private_mounts = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private_mounts, "true"], capture_output=True).returncode:
+        pytest.skip("needs user namespaces, to mount a small disk")
+    (disk := tmp_path / "disk").mkdir()
+    script = 'disk=$1 copy=$2; shift 2; mount -t tmpfs -o size=1m none "$disk" && "$@" && cp -a "$disk/." "$copy"'
+    command = [*private_mounts, "sh", "-c", script, "sh", disk, home.path, *WRITER, disk, "a", "60"]
+
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    lines = set(done.stdout.splitlines())
+    refusals = {f"refused {kind}" for kind in writer.KINDS}
+    assert refusals | {f"{kind} a0" for kind in writer.KINDS} <= lines
+    assert lines - refusals <= writer.stored(home.host())
+
+
+@pytest.fixture
+def old_home(home):
+    shutil.copytree(FORMAT_1, home.path / ".cellhost")
+    return home
+
+
+def test_what_format_1_stored_opens_whole(old_home):
+    host = old_home.host()
+
+    assert writer.stored(host) == {"memory 咖啡 coffee", "task digest"}
+    [note] = host.call("memory", {"command": "search", "query": "咖啡"})["results"]
+    assert (note["content"], note["tags"]) == ("喜欢黑咖啡, no sugar", "drinks")
+    [task] = host.call("scheduler", {"command": "list"})["tasks"]
+    assert host.call("scheduler", {"command": "history", "task_id": task["id"]})["prompt"] == "Sum up the day."
+    messages = Conversations(host).messages("s1")
+    assert [message["role"] for message in messages] == ["user", "assistant", "tool", "assistant"]
+    assert (messages[0]["content"], messages[-1]["content"]) == ("Remember my coffee.", "Remembered.")
+
+
+def test_a_newer_format_is_refused_untouched(old_home):
+    databases = list((old_home.path / ".cellhost").rglob("*.db"))
+    for path in databases:
+        with closing(sqlite3.connect(path)) as connection:
+            connection.execute("PRAGMA user_version = 99")
+    before = [path.read_bytes() for path in databases]
+
+    with old_home.host() as host:
+        assert "Upgrade cellhost" in host.call("memory", {"command": "store", "title": "a", "content": "b"})["error"]
+        assert "Upgrade cellhost" in host.call("scheduler", {"command": "list"})["error"]
+        with pytest.raises(CellhostError, match="Upgrade cellhost"):
+            Conversations(host).delete("s1")
+
+    assert (len(databases), [path.read_bytes() for path in databases]) == (3, before)
