@@ -8,10 +8,11 @@ import struct
 import subprocess
 import threading
 
+import msgspec
 import pytest
 
 from cellhost.sandbox.forked import ForkServer, landlock_abi
-from cellhost.worker.confine import filters, kernel, landlock, seccomp
+from cellhost.worker.confine import filters, kernel, landlock, rehearsal, seccomp
 from support.confine import RUNNER, run
 
 
@@ -216,8 +217,16 @@ def test_the_high_half_of_an_int_argument_hides_nothing():
     assert verdict(filters.syscall_filter(), own, kernel.NUMBERS["ioctl"], 0, typing) == seccomp.fail(1)
 
 
+def test_the_rehearsed_cell_loads(monkeypatch):
+    sent = []
+    monkeypatch.setattr(rehearsal, "to_json", lambda value: sent.append(value) or msgspec.json.encode(value))
+    rehearsal.rehearse(rehearsal.VARIED)
+    (cell,) = sent[-1].cells
+    assert (len(cell.commands[0].parameters), cell.warnings) == (5, ())
+
+
 def test_every_call_in_the_filter_has_a_number(monkeypatch):
     monkeypatch.setattr(filters, "assemble", set)
-    assert filters.worker_filter(1) <= kernel.numbers("x86_64").keys()
+    assert filters.worker_filter(1) | filters.server_filter(1) <= kernel.numbers("x86_64").keys()
     for machine in kernel.ARCHITECTURES:
         assert len(set(kernel.numbers(machine).values())) == len(kernel.numbers(machine))

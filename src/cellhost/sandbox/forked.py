@@ -20,11 +20,10 @@ from cellhost.records import Policy, Source
 from cellhost.sandbox.base import Sandbox, Worker
 from cellhost.sandbox.remote import RemoteWorker, make_folders
 from cellhost.worker.channel import Channel
-from cellhost.worker.confine.order import INTERRUPT, Ending, Order, Setup, Terms
+from cellhost.worker.confine.order import INTERRUPT, SPARES, Ending, Order, Setup, Terms
 from cellhost.worker.protocol import Description, Kind
 
-_SPARES = 2
-_ATTEMPTS = _SPARES + 2
+_ATTEMPTS = SPARES + 2
 _SERVER_SECONDS = 30.0
 _SERVER_DIED = Ending(-9, "The fork server died, and the next call starts another.")
 _decode_ending = msgspec.json.Decoder(Ending).decode
@@ -62,7 +61,7 @@ def _lack() -> str | None:
 
 
 class ForkServer:
-    """Starts the server when a worker is first needed, and again if it dies or the packages change.
+    """Starts the server with the first sandbox, and again if it dies or the packages change.
 
     Args:
         abi: Use no more of Landlock than this version had, to try what covers for an older kernel.
@@ -79,9 +78,12 @@ class ForkServer:
     def cellhost_open_sandbox(self, source: Source, policy: Policy) -> Sandbox | None:
         if policy.backend != "auto":
             return None
-        if not self._usable and (reason := why_unavailable()):
-            raise CellhostError(reason)
-        self._usable = True
+        if not self._usable:
+            if reason := why_unavailable():
+                raise CellhostError(reason)
+            self._usable = True
+            with self._lock, contextlib.suppress(OSError):  # It starts while the host goes on loading.
+                self._current(policy)
         return _ForkedSandbox(self, source, policy)
 
     @hookimpl
@@ -187,9 +189,6 @@ class _Server:
         self.system = self.last_system = setup.system
         _send(control, setup)
         control.settimeout(_SERVER_SECONDS)
-        if not control.recv(1):
-            raise EOFError("it ended as it started")
-        control.sendall(b"." * _SPARES)
 
     def take(self) -> _Spare:
         fds = array("i")

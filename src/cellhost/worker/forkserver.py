@@ -1,8 +1,8 @@
 """The fork server: a small, clean process that forks workers, answers for them and ends them.
 
-For each byte on its control socket it forks a spare and sends back three descriptors: the wire, the log and the
-leash. The host puts the spare to work with `Terms` on the leash and an `Order` on the wire, so no secret and no
-source passes through here. It hangs up the leash to have the worker killed, and reads the `Ending` from it.
+It forks a few spares, and one more for each byte on its control socket. Of each it sends the host three descriptors:
+the wire, the log and the leash. The host puts a spare to work with `Terms` on the leash and an `Order` on the wire, so
+no secret or source passes through here. It hangs up the leash to have the worker killed, and reads the `Ending` there.
 """
 
 import contextlib
@@ -22,11 +22,10 @@ import msgspec
 from cellhost.worker.channel import Channel
 from cellhost.worker.confine import broker, folders, kernel, processes
 from cellhost.worker.confine.family import Family
-from cellhost.worker.confine.order import INTERRUPT, Ending, Setup, Terms
-from cellhost.worker.confine.rehearsal import rehearse
+from cellhost.worker.confine.order import INTERRUPT, SPARES, Ending, Setup, Terms
+from cellhost.worker.confine.rehearsal import PLAIN, VARIED, rehearse
 from cellhost.worker.confine.spare import Mould
 
-_REHEARSALS = 3
 _MAX_TERMS = 1 << 17
 _MAX_DESCRIPTORS = 1 << 16
 _decode_terms = msgspec.json.Decoder(Terms).decode
@@ -61,6 +60,9 @@ class _Server:
         self._watch(keeper, self._on_keeper_gone)
 
     def run(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            for _ in range(SPARES):
+                self._fork()
         while not self._orphaned and (self._workers or not self._draining):
             # One event at a time, since a handler may close and reuse the descriptor of the next.
             for fd, events in self._poller.poll(self._weigh(), 1):
@@ -199,12 +201,11 @@ def run(keeper: int, temp: str) -> None:
     control = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    for _ in range(_REHEARSALS):
-        rehearse()
+    for parameters in (VARIED, PLAIN, PLAIN):
+        rehearse(parameters)
     channel = Channel(control.fileno(), control.fileno())
     try:
         mould = Mould(msgspec.json.decode(channel.receive()[-1], type=Setup))
-        control.send(b".")  # The channel reads ahead, so the host sends no more until now.
     except (EOFError, ConnectionError):
         return
     server = _Server(control, mould, keeper, temp)

@@ -65,9 +65,14 @@ def syscall_filter() -> bytes:
     return assemble(_refusals(own_unix_sockets=False))
 
 
+def server_filter(abi: int) -> bytes:
+    """The plain refusals. The server takes them on itself, so that a worker has them at no cost."""
+    return assemble(_refusals(own_unix_sockets=abi >= landlock.UNIX_ABI))
+
+
 def worker_filter(abi: int) -> bytes:
-    """The filter of every forked worker. It refers to the broker what needs a look at more than the arguments."""
-    table = _refusals(own_unix_sockets=abi >= landlock.UNIX_ABI)
+    """What a worker adds. It refers to the broker whatever needs a look at more than the arguments."""
+    table: Table = {}
 
     def extend(name: str, *cases: Case) -> None:
         table.setdefault(name, []).extend(cases)

@@ -5,7 +5,7 @@ import os
 
 
 def make_root() -> str:
-    """A new private folder, made without `tempfile`, whose imports every worker would carry."""
+    """A new private folder. `tempfile` would remember its place, and every worker would inherit that."""
     root = os.path.join(os.path.realpath(os.environ["TMPDIR"]), f"cellhost-{os.urandom(6).hex()}")
     os.mkdir(root, 0o700)
     return root

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+SPARES = 2
+"""How many workers a server keeps forked ahead."""
 INTERRUPT = b"!"
 """On the leash: have the worker say where it is, and die."""
 

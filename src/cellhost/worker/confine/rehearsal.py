@@ -8,7 +8,11 @@ from cellhost.worker.protocol import Boot, Request
 from cellhost.worker.runtime import Runtime
 from cellhost.worker.values import to_json
 
-_CELL = b'''
+PLAIN = "count: int = 1"
+"""The parameters of a typical cell."""
+VARIED = "count: int | None = 1, path: Path | None = None, mode: Literal['a', 'b'] = 'a', sizes: list[float] = []"
+
+_CELL = """
 from pathlib import Path
 from typing import Literal
 
@@ -16,33 +20,26 @@ from cellhost import BaseCell
 
 
 class Understudy(BaseCell):
-    """Stands in."""
+    'Stands in.'
 
-    cell_name = "understudy"
-
-    def _cmd_act(self, text: str, count: int = 1, path: Path | None = None, mode: Literal["a", "b"] = "a") -> dict:
-        """Act.
-
-        Args:
-            text: The lines.
-        """
+    def _cmd_act(self, text: str, %s) -> dict:
+        'Act.'
         return {"text": text * count}
-'''
-_BOOT = msgspec.json.encode(
-    Boot(
+"""
+
+
+def rehearse(parameters: str) -> None:
+    files = {"understudy.py": (_CELL % parameters).encode()}
+    boot = Boot(
         module=f"{PACKAGE}.understudy",
         class_name=None,
         root="/rehearsal",
-        files={"understudy.py": _CELL},
+        files=files,
         config={},
-        data_dir="/",
-        workspace="/",
+        data_dir="",
+        workspace="",
     )
-)
-
-
-def rehearse() -> None:
-    runtime = Runtime(msgspec.json.decode(_BOOT, type=Boot), PACKAGE, lambda awaitable: None)
+    runtime = Runtime(msgspec.json.decode(to_json(boot), type=Boot), PACKAGE, lambda awaitable: None)
     to_json(runtime.load())
-    runtime.run(Request("Understudy", "act", {"text": "", "path": "."}, None, None), Running(lambda *_: None))
+    runtime.run(Request("Understudy", "act", {"text": "", "count": 2}, None, None), Running(lambda *_: None))
     runtime.unload()

@@ -16,23 +16,24 @@ import msgspec
 from cellhost.worker.channel import Channel
 from cellhost.worker.confine import filters, kernel, landlock, seccomp
 from cellhost.worker.confine.order import Order, Setup
-from cellhost.worker.confine.rehearsal import rehearse
+from cellhost.worker.confine.rehearsal import PLAIN, rehearse
 from cellhost.worker.confine.site import sitecustomize
 from cellhost.worker.serve import serve
 
 _WIRE = 3
 _RESOLVER_FILES = ("/etc/resolv.conf", "/etc/hosts")
 _FRESH_SECONDS = 2.0
-_QUIET_SECONDS = 0.005
+_QUIET_SECONDS = 0.01
 _decode_order = msgspec.json.Decoder(Order).decode
 
 
 class Mould:
-    """What the server prepares once, for every worker to inherit."""
+    """What the server prepares once, and the filter that it takes on, for every worker to inherit."""
 
     def __init__(self, setup: Setup) -> None:
         self._system = setup.system
         self._landlock = landlock.Landlock(setup.abi)
+        seccomp.install(filters.server_filter(setup.abi))
         self._filter = filters.worker_filter(setup.abi)
         self._offline_filter = filters.offline_filter()
         self._rules: list[landlock.Rule] = []
@@ -55,7 +56,7 @@ class Mould:
             os.dup2(log, 2)
             ruleset = self._prepare(wire, handover, temp)
             if not select.select([_WIRE], [], [], _QUIET_SECONDS)[0]:
-                rehearse()  # It copies the pages that a load writes to, while nobody waits.
+                rehearse(PLAIN)  # It copies the pages that a load writes to, while nobody waits.
             channel = Channel(_WIRE, _WIRE)
             self._confine(_decode_order(channel.receive()[-1]), ruleset, temp)
         except (EOFError, ConnectionError):
