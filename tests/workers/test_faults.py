@@ -59,6 +59,7 @@ def test_a_death_names_its_cause_and_the_call_is_not_repeated(rig, code, cause, 
     assert cause in result["error"]
     assert result["stderr"].startswith("last words")
     assert "File" not in result["stderr"]
+    assert "Extension modules" not in result["stderr"]
     if has_place:
         assert result["traceback"].count("File") == 1
         assert result["traceback"].endswith("in _cmd_run\n    exec(code, scope)\n")
@@ -124,7 +125,6 @@ def test_a_timeout_stops_the_code_and_the_next_call_gets_its_own_answer(rig, sta
     rig.wait_for_end("child")
 
 
-@pytest.mark.parametrize("rig", ["process"], indirect=True)
 def test_a_timeout_says_where_the_cell_was(rig):
     rig.start(timeout=1.5)
     assert "in wait_for\n" in rig.call("gate", name="never")["traceback"]

@@ -43,7 +43,6 @@ class RemoteWorker(Worker):
         self._log = WorkerLog(source.name, policy.log_file, fds[2])
         self._sent: Call | None = None
         self._number = 0
-        self._described = False
 
     @abstractmethod
     def _hang_up(self) -> None:
@@ -66,7 +65,6 @@ class RemoteWorker(Worker):
             description = _decode_description(body)
         except (EOFError, OSError, *_GARBAGE) as error:
             self._lose(garbled=isinstance(error, _GARBAGE))
-        self._described = True
         if len(description.cells) == 1:
             self._log.name = description.cells[0].name[:64]
         return description
@@ -127,8 +125,6 @@ class RemoteWorker(Worker):
             cause = f"exited with status {status}" if status >= 0 else f"was killed by {_signal_name(-status)}"
         output, stack = split_stack(self._log.last_words(), self._boot)
         details = {"stderr": output.strip()[-_STDERR_CHARACTERS:], "traceback": stack}
-        if stack and not self._described:  # A load error takes its place from the innermost frame.
-            details["stderr"] += "".join(f"\n{line}" for line in stack.replace(", in ", " in ").splitlines()[::-1])
         told = {key: text for key, text in details.items() if text}
         raise CallError("crashed", f"The cell's worker {cause}.", **told) from None
 

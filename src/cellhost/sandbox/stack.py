@@ -7,12 +7,12 @@ from traceback import FrameSummary, format_list
 from cellhost.worker.protocol import Boot
 
 _MAX_FRAMES = 10
-_DUMP = re.compile(r"^(?:Stack|Current thread \w+(?: \[.*\])?) \(most recent call first\):\n((?:  .*\n)*)", re.M)
+_DUMP = re.compile(r"Stack \(most recent call first\):\n((?:  .*\n)*)(?:\nExtension modules: .*\n)?")
 _FRAME = re.compile(r'^  File "(.+)", line (\d{1,9}) in (.+)$', re.M)
 
 
 def split_stack(output: str, boot: Boot) -> tuple[str, str]:
-    """The output up to the last dump, and the cell's own frames in that dump as a traceback."""
+    """The output without its last dump, and the cell's own frames in that dump as a traceback."""
     dumps = list(_DUMP.finditer(output))
     if not dumps:
         return output, ""
@@ -26,7 +26,7 @@ def split_stack(output: str, boot: Boot) -> tuple[str, str]:
         for path, line, function in _FRAME.findall(dumps[-1][1])
         if (path in known if known else package.search(path))
     ]
-    return output[: dumps[-1].start()], "".join(format_list(frames[:_MAX_FRAMES][::-1]))
+    return output[: dumps[-1].start()] + output[dumps[-1].end() :], "".join(format_list(frames[:_MAX_FRAMES][::-1]))
 
 
 def _own_frame(boot: Boot, file: str, number: int, function: str) -> FrameSummary:
