@@ -7,6 +7,7 @@ import tempfile
 import time
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from cellhost import Host
 from cellhost.tools.memories import Entry, Memories
@@ -30,7 +31,11 @@ def fill(memories: Memories, count: int) -> None:
         for number in range(count):
             ranks = chance.choices(range(len(weights)), cum_weights=weights, k=35)
             words = [f"w{rank}" for rank in ranks[:25]] + ["".join(chr(0x4E00 + rank) for rank in ranks[25:])]
-            groups = {"category": f"c{number % 7}", "schema_type": "general", "tags": [f"t{number % 11}"]}
+            groups: dict[str, Any] = {
+                "category": f"c{number % 7}",
+                "schema_type": "general",
+                "tags": [f"t{number % 11}"],
+            }
             title, content = " ".join(words[:3]), " ".join(words[3:])
             memories.save(Entry(title=title, content=content, memory_key=None, metadata={}, **groups))
     memories.close()

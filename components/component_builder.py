@@ -162,8 +162,9 @@ class ComponentBuilder(BaseCell):
         if not dry_run:
             host.reload()  # This also drops the entries of `enabled_components` whose files have gone.
         serving = {cell.source.origin for cell in host.cells().values()}
-        failing = {error.source for error in host.errors() if error.source.startswith("components/")}
-        broken = sorted(failing - serving)
+        # A cell that waits for its packages or for a sandbox has nothing wrong with it.
+        failing = {error.source for error in host.errors() if error.stage not in ("install", "sandbox")}
+        broken = sorted(origin for origin in failing - serving if origin.startswith("components/"))
         set_aside = self._set_aside(broken) if broken and force and not dry_run else []
         stale = {name: key for name, key in cells.named_sources(host.settings).items() if not self._exists(name)}
         summary = f"{len(broken)} broken, {len(set_aside)} set aside, {len(stale)} stale in settings.yaml."

@@ -130,6 +130,7 @@ def test_cleanup_sets_broken_cells_aside_only_when_forced(home):
     home.settings("sandbox: {grants: {gone: {network: true}}}")
     home.write("components/broken.py", "class (")
     home.cell("good", PID)
+    home.cell("waiting", PID, header='# /// script\n# dependencies = ["not-installed"]\n# ///')
     host = home.host()
     for options in ({}, {"force": True}, {"dry_run": False}):
         report = component(host, "cleanup", **options)["report"]
@@ -140,7 +141,7 @@ def test_cleanup_sets_broken_cells_aside_only_when_forced(home):
         }
     [backup] = component(host, "cleanup", dry_run=False, force=True)["report"]["set_aside"]
     assert (home.path / backup).read_text() == "class ("
-    assert host.errors() == []
+    assert [error.source for error in host.errors()] == ["components/waiting.py"]
     assert "good" in host.cells()
 
 

@@ -90,18 +90,17 @@ def test_nothing_else_is_reachable(home, file, tmp_path):
     assert file("insight", query="private", path="components")["total"] == 0
 
 
-def test_the_hosts_files_stay_private_when_they_are_links_into_the_workspace(home):
-    home.write("workspace/keys/env", "KEY=private")
-    (home.path / ".env").symlink_to("workspace/keys/env")
-    host = home.host()
-    for arguments in (
-        {"command": "read", "path": "keys/env"},
-        {"command": "fs", "action": "delete", "path": "keys", "recursive": True},
-        {"command": "insight", "query": "private"},
-    ):
-        result = host.call("file", arguments)
-        assert result.get("error") or result["hits"] == []
-    assert (home.path / ".env").read_text() == "KEY=private"
+def test_the_hosts_files_stay_private_when_they_are_links_into_reach(home, file):
+    home.write("components/skills/keys/env", "KEY=private")
+    (home.path / ".env").symlink_to("components/skills/keys/env")
+    assert file("read", path="components/skills/keys/env")["error_type"] == "denied"
+    assert file("fs", action="delete", path="components/skills", recursive=True)["error_type"] == "denied"
+    assert file("insight", query="private", path="components")["hits"] == []
+
+
+def test_a_components_link_to_the_home_is_refused(home, file):
+    (home.path / "components").symlink_to(".")
+    assert "holds the home" in file("write", path="components/a.py", content="")["error"]
 
 
 def test_a_workspace_that_holds_the_home_is_refused(home):

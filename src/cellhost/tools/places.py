@@ -32,9 +32,8 @@ class Places:
         self._cells = Root(settings.components_dir)
         self._shipped = Root(builtin_dir() / SKILLS)
         self._private = [real_path(path) for path in (settings.file, settings.home / ".env", settings.state_dir)]
-        for root in (self.workspace, self._cells):
-            if settings.home.is_relative_to(root.folder):
-                raise CallError("denied", f"{root.folder} holds the home, so no tool may use it. Pick another folder.")
+        if settings.home.is_relative_to(self._cells.folder):  # The host checks the workspace before it loads this tool.
+            raise CallError("denied", f"{_CELLS} leads to a folder that holds the home. Give the cells their own.")
 
     def to_read(self, path: str, *, follow_last: bool = True) -> Place:
         real = real_path(self._anchor(path) / path, follow_last=follow_last)
