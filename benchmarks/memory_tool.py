@@ -43,7 +43,7 @@ def fill(memories: Memories, count: int) -> None:
 
 def main(count: int = 100_000) -> None:
     with tempfile.TemporaryDirectory() as home, Host(home, watch=False) as host:
-        fill(Memories(Path(host.cells()["memory"].policy.data_dir, "memory.sqlite3")), count)
+        fill(Memories(Path(host.cells()["memory"].policy.data_dir, "memory.db")), count)
         for name, arguments in CALLS.items():
             times, cpu = [], time.process_time()
             for _ in range(9):

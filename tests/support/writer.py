@@ -32,7 +32,7 @@ def write(host, agent, kind, name):
 
 def stored(host):
     """The names that each store holds."""
-    notes = host.call("memory", {"command": "list", "limit": 1000})["memories"]
+    notes = host.call("memory", {"command": "list", "limit": 1000})["entries"]
     tasks = host.call("scheduler", {"command": "list", "limit": 1000})["tasks"]
     conversations = Conversations(host)
     answered = [

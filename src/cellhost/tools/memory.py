@@ -27,7 +27,7 @@ class Memory(BaseCell):
     """Keeps notes from one conversation to the next. Search it before asking the user what they may have told you."""
 
     def on_load(self) -> None:
-        self._memories = Memories(self.data_dir / "memory.sqlite3")
+        self._memories = Memories(self.data_dir / "memory.db")
 
     def on_unload(self) -> None:
         self._memories.close()
