@@ -49,7 +49,7 @@ class WebFetch(BaseCell):
 
         Args:
             url: An http or https URL. Leave it out to go on with the last one.
-            action: What to do.
+            action: open, next, prev, goto (with page) or search (with keyword).
             page: Which page of the text, from 1.
             keyword: The text to look for, in any case.
             wait_time: The most seconds that a browser waits for the page to settle.
@@ -105,7 +105,7 @@ class WebFetch(BaseCell):
 
         Args:
             url: An http or https URL. Leave it out to go on with the last one.
-            action: What to do.
+            action: open, scroll, find (with keyword) or structure.
             keyword: The text to look for, in any case.
             wait_time: The most seconds that a browser waits for the page to settle.
             page: Which page of the text, from 1.
@@ -152,7 +152,7 @@ class WebFetch(BaseCell):
         """Click, type or move about in the browser's page.
 
         Args:
-            action: What to do.
+            action: click, input, press, select, hover, scroll, back, forward, reload or wait.
             selector: A ref from get_element_tree (e5), a CSS selector, or text=Its words.
             value: The text to input, the key to press (Enter) or the option to select.
             x: Pixels from the left to click or hover at, or to scroll right by.

@@ -19,6 +19,7 @@ from .tab import Tab
 MAX_SESSIONS = 8
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+_NOWHERE = "https://nowhere.invalid:1/"  # Chromium refuses this port before it looks up the name.
 _QUIET_FLAGS = (
     "--disable-gpu",
     "--disable-quic",
@@ -26,6 +27,10 @@ _QUIET_FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    # These three services call Google despite the flags above. Autofill would describe each form that is seen.
+    f"--autofill-server-url={_NOWHERE}",
+    f"--component-updater=url-source={_NOWHERE}",
+    f"--gaia-url={_NOWHERE}",
 )
 _NO_PAGE = "No page is open in the browser for this conversation; an unused one is closed. Call read with a `url`."
 

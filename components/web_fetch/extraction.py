@@ -39,7 +39,10 @@ def extract(markup: str, url: str, whole_page: bool) -> Extract:
         return Extract(title, _all_text(tree, url))
     if tree.xpath("count(//*)") > MAX_ELEMENTS:
         return Extract(title, _all_text(tree, url), "The page is very large, so this is all its text, menus too.")
-    return Extract(title, _main_text(tree, url) or _all_text(tree, url))
+    main, whole = _main_text(tree, url), _all_text(tree, url)
+    # Finding no main part, as in a plain manual, trafilatura keeps nearly all but drops the headings.
+    lost_outline = "\n##" in whole and "\n##" not in f"\n{main}" and len(main) > len(whole) * 2 / 3
+    return Extract(title, main if main and not lost_outline else whole)
 
 
 def _main_text(tree: html.HtmlElement, url: str) -> str:

@@ -220,11 +220,14 @@ def test_a_spinning_page_is_closed_with_its_browser(home, site):
     wait_until(lambda: children(os.getpid()) <= before)
 
 
-def test_an_unused_browser_ends(home, site):
+def test_an_unused_browser_ends_having_called_nobody_else(home, site, monkeypatch):
+    asked, resolve = set(), socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *a, **k: asked.add(host) or resolve(host, *a, **k))
     web = caller(home, "web_fetch", allow_private=["open.test"], browser_idle_timeout=0.2, timeout=60)
     before = children(os.getpid())
-    assert web("read", url=page(site, "/", "hello"), wait_time=0)["text"] == "hello"
+    assert web("read", url=page(site, "/", "<form><input name=email><input type=password></form>"))["success"]
     wait_until(lambda: children(os.getpid()) <= before)
+    assert asked - {"127.0.0.1"} == {"open.test"}
 
 
 def test_a_dead_browser_is_replaced_and_ends_with_the_host(home, site):

@@ -53,6 +53,11 @@ def test_the_whole_page_on_request(web, site):
     assert text.endswith("Mon 06:10\nAll rights reserved")
 
 
+def test_a_plain_manual_keeps_its_headings(web, site):
+    parts = "".join(f"<h2>Part {n}</h2><p>{n}: {PROSE * 3}</p>" for n in range(5))
+    assert "## Part 3\n" in web("fetch", url=site.serve("/", f"<title>Manual</title>{parts}"))["text"]
+
+
 def test_an_index_keeps_its_links(web, site):
     items = "".join(f"<li><p><a href='{n}.html'>\n Chapter {n}</a></p></li>" for n in range(30))
     text = web("fetch", url=site.serve("/book/", f"<h1>Contents</h1><ul>{items}</ul>"))["text"]
