@@ -260,3 +260,14 @@ def test_settings_apply_live_and_bad_ones_are_held_back(home, events_only):
     assert "line 2: sandbx: unknown key. Did you mean 'sandbox'?" in host.errors()[0].message
     assert (host.call("notes"), host.call("other")) == ({"result": 2}, {"result": 2})
     assert settings.read_text() == broken
+
+
+def test_a_symlinks_target_is_followed_in_a_folder_too_large_to_scan_each_time(home, tmp_path):
+    for index in range(2000):
+        home.write(f"components/_helper{index}.py", "")
+    (target := tmp_path / "target.py").write_text(notes(1))
+    host = home.host(watch=True)
+    (home.path / "components" / "notes.py").symlink_to(target)
+    for value in (2, 3):
+        target.write_text(notes(value))
+        answers(host, value)

@@ -7,7 +7,7 @@ import inspect
 import json
 import math
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 from hypothesis import given, settings
@@ -38,6 +38,7 @@ class Row(TypedDict):
 
 
 LEAVES = [int, float, str, bool, Path, Tone, Box, Row, Literal[1, 2], Literal["a"], list, dict]
+LEAVES += [Annotated[int, msgspec.Meta(gt=-3, le=2)], Annotated[str, msgspec.Meta(min_length=2, max_length=4)]]
 TYPES = st.recursive(
     st.sampled_from(LEAVES),
     lambda inner: st.one_of(

@@ -12,12 +12,17 @@ def where_it_runs(cell: CellInfo) -> str:
     return "sandbox" if cell.confined else "host" if cell.policy.trusted else "unconfined"
 
 
-def overview(host: Host, builtins: bool = True) -> Iterator[object]:
-    cells = [cell for cell in host.cells().values() if builtins or cell.source.kind != "builtin"]
-    if cells:
-        yield table(["Tool", "Commands", "Runs in", "Source"], map(_row, cells))
-    if all(cell.source.kind == "builtin" for cell in cells) and not host.errors():
-        yield "\nThis home has no cells of its own yet. Start one with `cellhost new NAME`."
+def overview(host: Host) -> Iterator[object]:
+    cells = host.cells().values()
+    builtins = [cell for cell in cells if cell.source.origin.startswith("built-in ")]
+    if len(cells) > len(builtins):
+        yield table(["Tool", "Commands", "Runs in", "Source"], (_row(cell) for cell in cells if cell not in builtins))
+    elif not host.errors():
+        yield "This home has no cells of its own yet. Start one with `cellhost new NAME`."
+    yield ""
+    for label, waiting in (("Built in", False), ("Built in, but not set up", True)):
+        if names := [cell.name for cell in builtins if bool(cell.unavailable) is waiting]:
+            yield f"{label}: {', '.join(names)}"
     if errors := host.errors():
         yield ""
         rows = ((error.source, error.stage, error.message.removeprefix(f"{error.source}, ")) for error in errors)
@@ -27,5 +32,4 @@ def overview(host: Host, builtins: bool = True) -> Iterator[object]:
 def _row(cell: CellInfo) -> list[str]:
     note = " (needs setup)" if cell.unavailable else " (last good)" if cell.load_error else ""
     commands = shorten(", ".join(command.name for command in cell.spec.commands), 120)
-    source = "built-in" if cell.source.origin.startswith("built-in ") else cell.source.origin
-    return [cell.name + note, commands, where_it_runs(cell), source]
+    return [cell.name + note, commands, where_it_runs(cell), cell.source.origin]

@@ -183,17 +183,20 @@ def python_files(root: str) -> Iterator[str]:
                 pending.append((f"{folder}{entry.name}/", (*ancestors, status.st_ino)))
 
 
-def code_paths(root: Path) -> Iterator[str]:
-    """The path of every file that a scan of `root` would read."""
+def code_paths(root: Path) -> Iterator[tuple[str, bool]]:
+    """The path of every file that a scan of `root` would read, and whether a symlink leads to it."""
+    real_root = os.path.realpath(root)
     for entry in os.scandir(root) if root.is_dir() else ():
         if _is_code_name(entry.name) and entry.name not in _NOT_CODE:
             try:
                 if entry.is_dir():
-                    yield from (os.path.join(entry.path, path) for path in python_files(entry.path))
+                    for path in python_files(entry.path):
+                        file = os.path.join(entry.path, path)
+                        yield file, os.path.realpath(file) != os.path.join(real_root, entry.name, path)
                 elif entry.name.endswith(".py"):
-                    yield entry.path
+                    yield entry.path, entry.is_symlink()
             except OSError:
-                yield entry.path
+                yield entry.path, False
 
 
 def may_affect(root: Path, path: Path) -> bool:

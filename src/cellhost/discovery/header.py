@@ -1,6 +1,5 @@
 """The PEP 723 block in which a cell declares its own packages."""
 
-import platform
 from itertools import takewhile
 
 OPENING = "# /// script"
@@ -23,6 +22,7 @@ def requirements_of(text: str) -> tuple[str, ...]:
 
 
 def _read_toml(text: str) -> tuple[str, ...]:
+    import platform
     import tomllib
 
     from packaging.requirements import Requirement

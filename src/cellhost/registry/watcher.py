@@ -6,19 +6,18 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from time import monotonic, process_time
+from time import monotonic
 
 from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
-from cellhost.discovery.folder import code_paths, may_affect
-from cellhost.environment import python_path
+from cellhost.discovery.folder import may_affect
 from cellhost.files import signature
+from cellhost.registry.polling import Poller
 from cellhost.settings.model import Settings
 
 _POLL_SECONDS = 1.0
-_POLL_CPU_SHARE = 0.002
 _UNCLOSED_SECONDS = 0.1
 """How long a file that is still open must be quiet. Only Linux says when a writer has closed it."""
 _VANISHED_SECONDS = 0.5
@@ -48,15 +47,13 @@ class Watcher(events.FileSystemEventHandler):
             settings.file,
         )
         self._sync = sync
-        self._other_files = other_files
         self._wake = threading.Condition()
         self._due: dict[Path, float] = {}
         self._stopped = False
-        self._events_work = False
         self._observer = Observer()
         self._watch: tuple[tuple[int, ...], ObservedWatch | None] = ((), None)
         self._thread = threading.Thread(target=self._run, name="cellhost-watcher", daemon=True)
-        self._seen = self._signatures()
+        self._poller = Poller(settings, other_files)
         self._observer.start()
         self._schedule(self._home, recursive=False)
         self._watch_components()
@@ -89,7 +86,6 @@ class Watcher(events.FileSystemEventHandler):
     def _note(self, path: Path, delay: float) -> None:
         if path == self._settings_file or may_affect(self._components, path):
             with self._wake:
-                self._events_work = True
                 self._due[path] = monotonic() + delay
                 if not delay or len(self._due) == 1:
                     self._wake.notify()
@@ -102,7 +98,7 @@ class Watcher(events.FileSystemEventHandler):
                     self._report(ready)
                 if monotonic() >= next_poll:
                     next_poll = monotonic() + _POLL_SECONDS
-                    next_poll += self._poll()
+                    self._poll()
             except Exception:
                 _log.exception("A reload failed")
 
@@ -121,31 +117,15 @@ class Watcher(events.FileSystemEventHandler):
 
     def _report(self, paths: set[Path]) -> None:
         self._watch_components()
-        for path in map(str, paths):
-            if path in self._seen or path.endswith(".py"):
-                self._seen[path] = signature(path)
+        self._poller.note(map(str, paths))
         self._sync(paths)
 
-    def _poll(self) -> float:
-        """Note what events have missed. Gives how much longer a large folder may wait, if events do work."""
-        started = process_time()
-        before, self._seen = self._seen, self._signatures()
-        missed = {
-            path for path, _ in before.items() ^ self._seen.items() if before.get(path, ()) != self._seen.get(path, ())
-        }
-        with self._wake:
-            for path in missed:
-                delay = _UNCLOSED_SECONDS if self._seen.get(path) else _VANISHED_SECONDS
-                self._due.setdefault(Path(path), monotonic() + delay)
+    def _poll(self) -> None:
         self._watch_components()
-        spare = (process_time() - started) / _POLL_CPU_SHARE - _POLL_SECONDS
-        return min(max(0, spare), 1.0) if self._events_work else 0
-
-    def _signatures(self) -> dict[str, tuple[int, ...]]:
-        paths = [str(self._settings_file), *python_path(), *self._other_files()]
-        with contextlib.suppress(OSError):
-            paths += code_paths(self._components)
-        return {path: signature(path) for path in paths}
+        changes = self._poller.changes(watched=self._watch[1] is not None)
+        with self._wake:
+            for path, exists in changes.items():
+                self._due.setdefault(Path(path), monotonic() + (_UNCLOSED_SECONDS if exists else _VANISHED_SECONDS))
 
     def _watch_components(self) -> None:
         """A watch dies with its folder, so a new folder needs a new one."""

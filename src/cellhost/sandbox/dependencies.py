@@ -2,11 +2,8 @@
 
 import logging
 import os
-import shutil
 import subprocess
 import sys
-import sysconfig
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -23,7 +20,9 @@ _log = logging.getLogger("cellhost.install")
 
 def folder_name(requirements: tuple[str, ...]) -> str:
     """Cells that ask for the same packages share one folder, which none of them can write to."""
-    facts = [sys.implementation.cache_tag, sysconfig.get_platform(), *sorted(requirements)]
+    from sysconfig import get_platform
+
+    facts = [sys.implementation.cache_tag, get_platform(), *sorted(requirements)]
     return digest(*(fact.encode() for fact in facts))
 
 
@@ -52,6 +51,9 @@ class Installer:
 
 
 def _install(requirements: tuple[str, ...], folder: str) -> None:
+    import shutil
+    import tempfile
+
     os.makedirs(os.path.dirname(folder), exist_ok=True)
     staging = tempfile.mkdtemp(prefix=".installing-", dir=os.path.dirname(folder))
     try:
@@ -66,6 +68,8 @@ def _install(requirements: tuple[str, ...], folder: str) -> None:
 
 
 def _run_uv(requirements: tuple[str, ...], target: str) -> None:
+    import tempfile
+
     from uv import find_uv_bin
 
     command = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--target", target]

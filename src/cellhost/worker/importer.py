@@ -6,7 +6,6 @@ import linecache
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
 from types import ModuleType, SimpleNamespace
@@ -30,8 +29,8 @@ _CELLIUM_MODULES = {
 }
 
 
-class SourceImporter(MetaPathFinder, Loader):
-    """Serves `files` as the package `package`.
+class SourceImporter:
+    """Serves `files` as the package `package`: a finder and a loader, without the cost of importing their ABCs.
 
     Only these modules see `components`, its helpers by their bare names, and Cellium's `app` paths, since
     they get an `__import__` of their own. An embedding program's packages of those names stay as they are.
@@ -58,17 +57,21 @@ class SourceImporter(MetaPathFinder, Loader):
         package, _, inside = fullname.partition(".")
         if package != self.package:
             return None
+        loader: Any = self
         stem = inside.replace(".", "/")
         for file in (f"{stem}/__init__.py", f"{stem}.py"):
             if file in self._files:
                 origin = os.path.join(self._root, file)
-                spec = ModuleSpec(fullname, self, origin=origin, loader_state=file)
+                spec = ModuleSpec(fullname, loader, origin=origin, loader_state=file)
                 spec.has_location = True
                 spec.submodule_search_locations = [] if file.endswith("/__init__.py") else None
                 return spec
         if not inside or any(file.startswith(f"{stem}/") for file in self._files):
-            return ModuleSpec(fullname, self, is_package=True)
+            return ModuleSpec(fullname, loader, is_package=True)
         return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """A plain module will do."""
 
     def exec_module(self, module: ModuleType) -> None:
         spec = module.__spec__

@@ -48,5 +48,5 @@ def _screen(host: Host, change: RegistryChange) -> Group:
     names = {"added": change.added, "reloaded": change.updated, "removed": change.removed}
     news = "".join(f", {verb} {', '.join(tools[:5])}" for verb, tools in names.items() if tools)
     status = f"\nVersion {change.version} at {time.strftime('%H:%M:%S')}{news}. Ctrl-C stops watching {host.home}."
-    parts: list[Any] = [*overview(host, builtins=False), status]
+    parts: list[Any] = [*overview(host), status]
     return Group(*parts)
