@@ -83,7 +83,7 @@ def test_two_runs_at_once_are_stored_one_after_the_other(loop, model):
 
 def test_a_long_conversation_is_trimmed_in_strides(loop, model):
     agent = loop(max_history_tokens=2000, tools=["notes"])
-    for number in range(60):
+    for number in range(70):
         model.add(tool_call("notes", command="count"), "None.")
         agent.run(f"Question {number}", session_id="s")
     histories = [request["messages"][1:] for request in model.requests]
@@ -91,7 +91,7 @@ def test_a_long_conversation_is_trimmed_in_strides(loop, model):
     assert {history[0]["role"] for history in histories} == {"user"}
     assert 2 < sum(new[: len(old)] != old for old, new in pairwise(histories)) < 12
     assert "left out" in model.requests[-1]["messages"][0]["content"]
-    assert len(agent.conversations.messages("s")) == 240
+    assert len(agent.conversations.messages("s")) == 280
 
 
 def test_one_long_turn_keeps_its_prompt(loop, model):

@@ -10,7 +10,7 @@ from cellhost.agent import TextDelta
 from real_model.ollama import MODEL, serving
 
 pytestmark = pytest.mark.timeout(1800)
-QUESTION = "What is the temperature in Paris?"
+QUESTION = "Call get_temperature for the city Paris."
 WEATHER = '''
     def _cmd_temperature(self, city: str):
         """Get the current temperature in a city.
@@ -31,13 +31,13 @@ def base_url(pytestconfig):
 @pytest.fixture
 def weather(home, base_url):
     home.settings(f"model: {{name: {MODEL}, base_url: '{base_url}', max_steps: 4, options: {{temperature: 0}}}}")
-    home.cell("weather", WEATHER)
+    home.cell("get_temperature", WEATHER)
     return home
 
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 def test_the_model_calls_a_confined_cell_and_reports_its_result(weather, streamed):
-    agent = AgentLoop(weather.host(), tools=["weather"], system_prompt="")
+    agent = AgentLoop(weather.host(), tools=["get_temperature"], system_prompt="You are a helpful assistant.")
     if streamed:
         *events, result = agent.stream(QUESTION)
         assert sum(isinstance(event, TextDelta) for event in events) > 1

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import wait
 from functools import partial
 from time import perf_counter
 
@@ -53,23 +52,24 @@ class Batch:
     def messages(self) -> bytes:
         return b",".join([self._reply, *self._results.values()])
 
-    def run(self, snapshot: Snapshot, cancellation: Cancellation, interruptible: bool) -> list[CallFinished]:
-        lanes: dict[object, list[Wanted]] = {}
-        for call in self._calls:
-            lanes.setdefault(call.tool if _runs_in_order(snapshot, call.tool) else call.id.encode(), []).append(call)
-        if len(lanes) == 1 and not interruptible:
-            self._run_lane(self._calls, cancellation)
-        else:
-            running = [threads.start(partial(self._run_lane, lane, cancellation)) for lane in lanes.values()]
-            try:
-                for lane in running:
-                    threads.wait(lane, cancellation)
-            except threads.RunCancelledError:
-                wait(running, _GRACE_SECONDS)  # A cell in the host can't be stopped, only left behind.
-                with self._lock:
-                    for call in self._calls:
-                        self._finish(call, _UNFINISHED if call.id in self._started else cancelled().result, 0)
+    def run(self, snapshot: Snapshot, helper: threads.Helper) -> list[CallFinished]:
+        try:
+            helper.run(lambda: self._run_lanes(snapshot, helper.cancellation), _GRACE_SECONDS)
+        except threads.RunCancelledError:  # A cell in the host can't be stopped, only left behind.
+            with self._lock:
+                for call in self._calls:
+                    self._finish(call, _UNFINISHED if call.id in self._started else cancelled().result, 0)
         return [self._finished[call.id] for call in self._calls]
+
+    def _run_lanes(self, snapshot: Snapshot, cancellation: Cancellation) -> None:
+        lanes: dict[str | int, list[Wanted]] = {}
+        for position, call in enumerate(self._calls):
+            lanes.setdefault(call.tool if _runs_in_order(snapshot, call.tool) else position, []).append(call)
+        first, *others = lanes.values()
+        running = [threads.start(partial(self._run_lane, lane, cancellation)) for lane in others]
+        self._run_lane(first, cancellation)
+        for lane in running:
+            lane.result()
 
     def _run_lane(self, calls: list[Wanted], cancellation: Cancellation) -> None:
         for call in calls:

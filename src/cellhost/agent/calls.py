@@ -1,6 +1,7 @@
 """The calls in a reply, mended into a form that every provider takes back."""
 
 import secrets
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from cellhost.agent.replies import Json, Reply
@@ -25,10 +26,15 @@ class Wanted(NamedTuple):
     """The call as history holds it."""
 
 
-def read_calls(reply: Reply, taken_ids: set[str], limits: Limits) -> list[Wanted]:
-    """Adds the calls' ids to `taken_ids`."""
+def read_calls(reply: Reply, taken_ids: Container[str], limits: Limits) -> list[Wanted]:
     cut_off = reply.calls[-1] if reply.calls and reply.finish_reason == "length" else None
-    return [_read(call, _unique_id(call, taken_ids), call is cut_off, limits) for call in reply.calls]
+    calls: dict[str, Wanted] = {}
+    for call in reply.calls:
+        call_id: Any = call.get("id")
+        while not _is_usable(call_id) or call_id in taken_ids or call_id in calls:
+            call_id = secrets.token_hex(5)[:9]  # Mistral takes nine letters and digits, and nothing else.
+        calls[call_id] = _read(call, call_id, call is cut_off, limits)
+    return list(calls.values())
 
 
 def assistant_message(reply: Reply, calls: list[Wanted]) -> bytes:
@@ -41,12 +47,8 @@ def assistant_message(reply: Reply, calls: list[Wanted]) -> bytes:
     return to_json(message)
 
 
-def _unique_id(call: Json, taken: set[str]) -> str:
-    call_id = call.get("id")
-    while not (isinstance(call_id, str) and call_id.strip() and call_id.isascii()) or call_id in taken:
-        call_id = secrets.token_hex(5)[:9]  # Mistral takes nine letters and digits, and nothing else.
-    taken.add(call_id)
-    return call_id
+def _is_usable(call_id: object) -> bool:
+    return isinstance(call_id, str) and call_id.isascii() and bool(call_id.strip())
 
 
 def _read(call: Json, call_id: str, may_be_cut_off: bool, limits: Limits) -> Wanted:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cellhost.host import Host
 
 # Steps are read by turn, so two runs that share a conversation at once are stored one after the other.
+# `calls` and `messages` hold JSON without its outer brackets, so that rows can be joined as bytes.
 _SCHEMA = """
 CREATE TABLE conversations (session_id TEXT PRIMARY KEY, title TEXT NOT NULL, updated REAL NOT NULL,
     size INTEGER NOT NULL DEFAULT 0);
@@ -25,8 +26,8 @@ CREATE TABLE steps (id INTEGER PRIMARY KEY AUTOINCREMENT, turn INTEGER,
     session_id TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE, calls BLOB NOT NULL, messages BLOB NOT NULL);
 CREATE INDEX steps_in_order ON steps (session_id, turn, id);
 """
-_LATEST_FIRST = "SELECT * FROM steps WHERE session_id = ? ORDER BY turn DESC, id DESC"
-_decode_calls = msgspec.json.Decoder(tuple[tuple[str, str], ...]).decode
+_READ = "SELECT messages, id = turn, calls, turn FROM steps"
+_PAGE = 128
 
 
 class Conversation(msgspec.Struct, frozen=True):
@@ -62,18 +63,21 @@ class Conversations:
 
     def history(self, session_id: str, budget: int) -> History:
         """Read no more of a conversation than a request can hold."""
-        rows, size = [], 0
-        with self._database.transaction() as connection:
+        rows: list[tuple[bytes, bool, bytes, int]] = []
+        size = 0
+        with self._database.transaction() as connection, closing(connection.cursor()) as cursor:
             total = connection.execute("SELECT size FROM conversations WHERE session_id = ?", (session_id,)).fetchone()
-            with closing(connection.execute(_LATEST_FIRST, (session_id,))) as cursor:
-                while size <= budget and (row := cursor.fetchone()):
-                    rows.append(row)
-                    size += len(row["messages"])
-            if rows and rows[-1]["id"] != rows[-1]["turn"]:
-                rows.append(connection.execute("SELECT * FROM steps WHERE id = ?", (rows[-1]["turn"],)).fetchone())
-                size += len(rows[-1]["messages"])
-        steps = (Step(row["messages"], row["id"] == row["turn"], _decode_calls(row["calls"])) for row in reversed(rows))
-        return History(budget, steps, total["size"] - size if total else 0)
+            cursor.row_factory = None
+            cursor.execute(f"{_READ} WHERE session_id = ? ORDER BY turn DESC, id DESC", (session_id,))
+            while size <= budget and (page := cursor.fetchmany(_PAGE)):
+                rows += page
+                size += sum(len(row[0]) for row in page)
+            if rows and not rows[-1][1]:  # The oldest step needs its turn's prompt.
+                rows.append(cursor.execute(f"{_READ} WHERE id = ?", (rows[-1][3],)).fetchone())
+                size += len(rows[-1][0])
+        rows.reverse()
+        calls = msgspec.json.decode(b"{%b}" % b",".join([row[2] for row in rows if row[2]]), type=dict[str, str])
+        return History(budget, [Step(row[0], row[1]) for row in rows], total[0] - size if total else 0, calls)
 
     def recorder(self, session_id: str, prompt: Step, title: str) -> "Recorder":
         return Recorder(self._database, session_id, prompt, shorten(" ".join(title[:400].split())))
@@ -89,8 +93,8 @@ class Recorder:
         self._title = title.encode(errors="replace").decode()
         self._turn: int | None = None
 
-    def add(self, step: Step) -> int:
-        """Gives the step's id, for `amend`."""
+    def add(self, step: Step, calls: dict[str, str] | None = None) -> int:
+        """`calls` has each call's tool by id. Gives the step's id, for `amend`."""
         with self._database.transaction() as connection:
             # The conversation may have been deleted since the last step.
             if not connection.execute("SELECT 1 FROM steps WHERE id = ?", (self._turn,)).fetchone():
@@ -98,9 +102,9 @@ class Recorder:
                     "INSERT OR IGNORE INTO conversations (session_id, title, updated) VALUES (?, ?, 0)",
                     (self._session_id, self._title),
                 )
-                self._turn = self._insert(connection, self._prompt)
+                self._turn = self._insert(connection, self._prompt, {})
                 connection.execute("UPDATE steps SET turn = id WHERE id = ?", (self._turn,))
-            return self._insert(connection, step)
+            return self._insert(connection, step, calls or {})
 
     def amend(self, step_id: int, messages: bytes) -> None:
         with self._database.transaction() as connection:
@@ -108,9 +112,9 @@ class Recorder:
                 connection.execute("UPDATE steps SET messages = ? WHERE id = ?", (messages, step_id))
                 self._grow(connection, len(messages) - before[0])
 
-    def _insert(self, connection: Connection, step: Step) -> int:
+    def _insert(self, connection: Connection, step: Step, calls: dict[str, str]) -> int:
         self._grow(connection, len(step.messages))
-        values = (self._session_id, self._turn, msgspec.json.encode(step.calls), step.messages)
+        values = (self._session_id, self._turn, msgspec.json.encode(calls)[1:-1], step.messages)
         cursor = connection.execute("INSERT INTO steps (session_id, turn, calls, messages) VALUES (?, ?, ?, ?)", values)
         assert cursor.lastrowid
         return cursor.lastrowid

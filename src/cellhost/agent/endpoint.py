@@ -88,8 +88,8 @@ class Endpoint:
         self._names_deployment = azure and "/deployments" not in client.base_url.path
         self._failures = (openai.APIError, httpx2.HTTPError, BadReplyError)
 
-    def send(self, form: RequestForm, body: bytes, stream: bool, reply: Reply, stop: Cancellation | None) -> None:
-        """Fill in `reply`. Given `stop`, it returns as soon as that is cancelled."""
+    def send(self, form: RequestForm, body: bytes, stream: bool, reply: Reply, helper: threads.Helper) -> None:
+        """Fill in `reply`, or raise `ModelError` or `RunCancelledError`."""
         from httpx2 import Response
 
         prefix = f"/deployments/{quote(form.model, safe='')}" if self._names_deployment else ""
@@ -100,11 +100,9 @@ class Endpoint:
                 loop = self.event_loop
                 if not (loop and loop.is_running()):  # A kept connection would outlive this request's loop.
                     options["headers"] = {**(options.get("headers") or {}), "Connection": "close"}
-                threads.wait_async(self._post_async(post, options, reply), loop, stop or Cancellation())
-            elif stop:
-                threads.wait(threads.start(lambda: self._post(post, options, reply, stop)), stop)
+                threads.wait_async(self._post_async(post, options, reply), loop, helper.cancellation)
             else:
-                self._post(post, options, reply, Cancellation())
+                helper.run(lambda: self._post(post, options, reply, helper.cancellation))
         except self._failures as error:
             # Not chained, because the cause may quote the key.
             raise explain(error, self.client, form.model) from None

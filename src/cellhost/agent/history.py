@@ -2,35 +2,34 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 BYTES_PER_TOKEN = 3
 """A cautious guess that needs no tokenizer: English has about four, and Chinese and JSON about three."""
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True, gc=False):
     """A prompt, or a reply with the results of all its calls. Trimming never splits one."""
 
     messages: bytes
     """JSON objects, with commas between them."""
     is_prompt: bool = False
-    calls: tuple[tuple[str, str], ...] = ()
-    """The id and the tool of each call."""
 
 
 class History:
-    """`skipped` is the size of the conversation's steps that come before `steps`."""
+    """`skipped` is the size of the conversation before `steps`. `calls` has the tool of each call in them, by id."""
 
-    def __init__(self, budget: int, steps: Iterable[Step] = (), skipped: int = 0) -> None:
-        self.call_ids: set[str] = set()
+    def __init__(
+        self, budget: int, steps: Iterable[Step] = (), skipped: int = 0, calls: dict[str, str] | None = None
+    ) -> None:
+        self.calls = calls or {}
         self._budget = budget
-        self._steps: deque[Step] = deque()
-        self._size = 0
+        self._steps = deque(steps)
+        self._size = sum(len(step.messages) for step in self._steps)
         self._dropped = skipped
         self._prompt = b""
         """The last prompt that was dropped. It stays in view for as long as a step of its turn does."""
-        for step in steps:
-            self.add(step)
 
     @property
     def is_trimmed(self) -> bool:
@@ -39,10 +38,6 @@ class History:
     def add(self, step: Step) -> None:
         self._steps.append(step)
         self._size += len(step.messages)
-        self.call_ids.update(call_id for call_id, _ in step.calls)
-
-    def used_tools(self) -> list[str]:
-        return [tool for step in self._steps for _, tool in step.calls]
 
     def messages(self) -> list[bytes]:
         self._trim()

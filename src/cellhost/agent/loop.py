@@ -113,7 +113,7 @@ class AgentLoop:
         """Go on until the model answers or a limit is reached. Raises `ModelError` if the model can't be asked."""
         self._check_may_block()
         turn = self._turn(prompt, options)
-        turn.interruptible = bool(options.get("cancellation") or self._caller)
+        turn.helper.inline = not (options.get("cancellation") or self._caller)
         return self._run(turn, options, None, stream=False)
 
     def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:

@@ -3,8 +3,11 @@
 import contextvars
 import threading
 from collections.abc import Callable, Coroutine, Iterator
+from concurrent import futures
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cellhost.context import Cancellation
@@ -19,18 +22,35 @@ class RunCancelledError(Exception):
     """The run was cancelled while it waited."""
 
 
+class Helper:
+    """Does a run's blocking work on one thread, so that the run can leave it behind when cancelled."""
+
+    def __init__(self) -> None:
+        self.cancellation = Cancellation()
+        self.inline = False
+        """Set it if nothing can cancel the run, which then saves the hand-over."""
+        self._jobs: SimpleQueue[Callable[[], None] | None] | None = None
+
+    def run(self, work: Callable[[], _Value], grace: float = 0) -> _Value:
+        """After cancellation, the work has `grace` seconds to end."""
+        if self.inline:
+            return work()
+        if not self._jobs:
+            self._jobs = SimpleQueue()
+            start(partial(_serve, self._jobs))
+        future, job = _job(work)
+        self._jobs.put(job)
+        return wait(future, self.cancellation, grace)
+
+    def close(self) -> None:
+        if self._jobs:
+            self._jobs.put(None)
+
+
 def start(work: Callable[[], _Value]) -> Future[_Value]:
     """Run on a daemon thread, since a pool's threads would hold up the exit for work that nobody waits for."""
-    future: Future[_Value] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="cellhost-agent", daemon=True).start()
+    future, job = _job(work)
+    threading.Thread(target=contextvars.copy_context().run, args=(job,), name="cellhost-agent", daemon=True).start()
     return future
 
 
@@ -43,11 +63,13 @@ def on_cancel(cancellation: Cancellation, callback: Callable[[], object]) -> Ite
         cancellation.remove_callback(callback)
 
 
-def wait(future: Future[_Value], cancellation: Cancellation) -> _Value:
+def wait(future: Future[_Value], cancellation: Cancellation, grace: float = 0) -> _Value:
     woken = threading.Event()
     future.add_done_callback(lambda _: woken.set())
     with on_cancel(cancellation, woken.set):
         woken.wait()
+    if grace and not future.done():
+        futures.wait([future], grace)
     if future.cancel() or not future.done():
         raise RunCancelledError
     return future.result()
@@ -65,3 +87,21 @@ def wait_async(
     if loop and loop.is_running():
         return wait(asyncio.run_coroutine_threadsafe(work, loop), cancellation)
     return start(lambda: asyncio.run(alone())).result()
+
+
+def _job(work: Callable[[], _Value]) -> tuple[Future[_Value], Callable[[], None]]:
+    future: Future[_Value] = Future()
+    future.set_running_or_notify_cancel()
+
+    def job() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    return future, job
+
+
+def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+    while job := jobs.get():
+        job()

@@ -24,7 +24,7 @@ from cellhost.agent.failures import ModelError
 from cellhost.agent.history import BYTES_PER_TOKEN, History, Step
 from cellhost.agent.replies import Reply
 from cellhost.agent.results import result_text
-from cellhost.context import Answer, Approval, Cancellation
+from cellhost.context import Answer, Approval
 from cellhost.errors import Result
 from cellhost.records import ModelExchange
 from cellhost.worker.values import to_json
@@ -47,9 +47,8 @@ class Turn:
     def __init__(
         self, agent: "AgentLoop", prompt: Prompt, session_id: str | None, platform_context: Mapping[str, Any] | None
     ) -> None:
-        self.cancellation = Cancellation()
-        self.interruptible = True
-        """False if nothing can cancel the run, which then needs no threads to wait on."""
+        self.helper = threads.Helper()
+        self.cancellation = self.helper.cancellation
         self.event_loop: AbstractEventLoop | None = None
         """The caller's, for an async approver."""
         self._agent = agent
@@ -62,7 +61,8 @@ class Turn:
             None if session_id is None else agent.conversations.recorder(session_id, self._prompt, self._words)
         )
         self._catalog = agent._catalog()
-        self._history = History(agent.settings.max_history_tokens * BYTES_PER_TOKEN)
+        self._budget = agent.settings.max_history_tokens * BYTES_PER_TOKEN
+        self._history = History(self._budget)
         self._recent_tools: list[str] = []
         self._skills: str | None = None
         self._emit: Emit = lambda event: None
@@ -72,12 +72,10 @@ class Turn:
         self._calls: list[CallFinished] = []
 
     def run(self, emit: Emit | None, stream: bool) -> RunResult:
-        agent = self._agent
         self._emit = emit or self._emit
         if self._session_id is not None:
-            budget = agent.settings.max_history_tokens * BYTES_PER_TOKEN
-            self._history = agent.conversations.history(self._session_id, budget)
-            self._recent_tools = self._history.used_tools()
+            self._history = self._agent.conversations.history(self._session_id, self._budget)
+            self._recent_tools = list(self._history.calls.values())
         self._history.add(self._prompt)
         try:
             while not (reason := self._limit_reached() or self._step(stream)):
@@ -85,6 +83,8 @@ class Turn:
         except BaseException:
             self.cancellation.cancel()
             raise
+        finally:
+            self.helper.close()
         return RunResult(
             text=self._text,
             stop_reason=reason,
@@ -120,7 +120,7 @@ class Turn:
             raise
         self._steps += 1
         self._text = reply.text
-        calls = read_calls(reply, self._history.call_ids, self._host.settings.limits)
+        calls = read_calls(reply, self._history.calls, self._host.settings.limits)
         message = assistant_message(reply, calls)
         if calls:
             self._run_calls(message, calls)
@@ -148,7 +148,7 @@ class Turn:
         body = form.fill(self._system_message() + messages, tools, stream)
         started, error_type = perf_counter(), None
         try:
-            endpoint.send(form, body, stream, reply, self.cancellation if self.interruptible else None)
+            endpoint.send(form, body, stream, reply, self.helper)
         except BaseException as error:
             error_type = type(error).__name__
             raise
@@ -189,14 +189,15 @@ class Turn:
 
     def _run_calls(self, message: bytes, calls: list[Wanted]) -> None:
         batch = Batch(message, calls, self._perform, self._describe, self._emit)
-        names = tuple((call.id, call.tool) for call in calls)
+        names = {call.id: call.tool for call in calls}
         if self._recorder:
-            batch.on_change = partial(self._recorder.amend, self._recorder.add(Step(batch.messages, calls=names)))
-        self._recent_tools += [call.tool for call in calls]
-        self._calls += batch.run(self._catalog.snapshot, self.cancellation, self.interruptible)
-        self._history.add(Step(batch.messages, calls=names))
+            batch.on_change = partial(self._recorder.amend, self._recorder.add(Step(batch.messages), names))
+        self._recent_tools += names.values()
+        self._calls += batch.run(self._catalog.snapshot, self.helper)
+        self._history.add(Step(batch.messages))
+        self._history.calls |= names
         self._broken_replies = self._broken_replies + 1 if any(call.refusal for call in calls) else 0
-        if any(call.tool == "skill_installer" for call in calls):
+        if "skill_installer" in names.values():
             self._skills = None
 
     def _perform(self, call: Wanted) -> Result:
