@@ -1,6 +1,7 @@
 """The life and death of the keeper, the server and their workers."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 from cellhost.worker.confine import processes
 from cellhost.worker.confine.family import MAX_PROCESSES
+from cellhost.worker.confine.order import SPARES
 from support import wait_until
 from support.confine import RUNNER, run
 
@@ -54,11 +56,20 @@ def test_dead_spares_are_passed_over(host):
     def children():
         return [pid for pid in processes.everyone() if parent(pid) == server]
 
-    wait_until(lambda: len(children()) == 3)
+    wait_until(lambda: len(children()) == 1 + SPARES)
     for pid in children():
         os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not children())
     assert run(host, "value = os.getpid()") != worker
+
+
+def test_workers_start_again_after_the_temp_folders_are_cleaned_away(host):
+    server, temp = run(host, "value = os.getppid(), os.environ['TMPDIR']")
+    wait_until(lambda: len(os.listdir(Path(temp).parent)) == 1 + SPARES)
+    shutil.rmtree(Path(temp).parent)
+    for _ in range(1 + SPARES):
+        host.call("runner", {"code": "import os; os._exit(1)"})
+    assert run(host, "import tempfile; tempfile.mkdtemp(); value = os.getppid()") != server
 
 
 def test_closing_leaves_no_process_and_no_folder(host):

@@ -38,6 +38,7 @@ from support.confine import RUNNER, run
         ("raw('fchmodat', -100, b'x' * 5000, 0)", "ENAMETOOLONG"),
         ("error_of(os.chown, '.', os.getuid() + 1, -1)", "EPERM"),
         ("error_of(os.setxattr, '.', 'security.capability', b'')", "EPERM"),
+        ("raw('prctl', 4, None, None, None, None) or error_of(os.chmod, '.', 0o755)", None),
         ("error_of(os.sched_setaffinity, os.getpid(), os.sched_getaffinity(0))", None),
     ],
 )

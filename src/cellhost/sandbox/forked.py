@@ -198,7 +198,7 @@ class _Server:
             for fd in fds:
                 os.close(fd)
             raise EOFError("it has ended, or the host has too many files open")
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # No sooner, since the server reads ahead until it has its setup.
             self.control.send(b".")
         wire = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fds[0])
         return _Spare(wire, fds[1], socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, fds[2]))

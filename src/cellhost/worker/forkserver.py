@@ -6,6 +6,7 @@ no secret or source passes through here. It hangs up the leash to have the worke
 """
 
 import contextlib
+import fcntl
 import gc
 import os
 import resource
@@ -47,7 +48,10 @@ class _Server:
     def __init__(self, control: socket.socket, mould: Mould, keeper: int, temp: str) -> None:
         self._control = control
         self._mould = mould
-        self._temps = (f"{temp}/{number}" for number in count())
+        self._temp, self._temp_fd = temp, os.open(temp, os.O_RDONLY)
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._temp_fd, fcntl.LOCK_SH)  # systemd's cleaner of /tmp spares a locked folder.
+        self._numbers = count()
         self._poller = select.epoll()
         self._handlers: dict[int, Callable[[int], object]] = {}
         self._workers: dict[int, _Worker] = {}
@@ -60,9 +64,7 @@ class _Server:
         self._watch(keeper, self._on_keeper_gone)
 
     def run(self) -> None:
-        with contextlib.suppress(ConnectionError):
-            for _ in range(SPARES):
-                self._fork()
+        self._supply(SPARES)
         while not self._orphaned and (self._workers or not self._draining):
             # One event at a time, since a handler may close and reuse the descriptor of the next.
             for fd, events in self._poller.poll(self._weigh(), 1):
@@ -82,8 +84,18 @@ class _Server:
     def _on_control(self, _: int) -> None:
         with contextlib.suppress(ConnectionError):
             if self._control.recv(1):
-                return self._fork()
-        # The host has a newer server. The workers at work here live on, and the spares go.
+                return self._supply(1)
+        self._drain()
+
+    def _supply(self, spares: int) -> None:
+        try:
+            for _ in range(spares):
+                self._fork()
+        except OSError:
+            self._control.shutdown(socket.SHUT_WR)  # The host will hang up, and try a new server.
+
+    def _drain(self) -> None:
+        """Leave new workers to a new server. Those at work here live on, and the spares go."""
         self._draining = True
         self._unwatch(self._control.fileno())
         for worker in self._workers.values():
@@ -93,11 +105,12 @@ class _Server:
 
     def _fork(self) -> None:
         self._mould.refresh()
+        temp = os.path.join(self._temp, name := str(next(self._numbers)))
+        os.mkdir(name, 0o700, dir_fd=self._temp_fd)  # This fails if somebody has removed the folder.
         wire, hosts_wire = socket.socketpair()
         leash, hosts_leash = socket.socketpair(type=socket.SOCK_SEQPACKET)
         handover, workers_handover = socket.socketpair()
         hosts_log, log = os.pipe()
-        temp = next(self._temps)
         with wire, hosts_wire, hosts_leash, workers_handover, open(log, "wb", 0), open(hosts_log, "rb", 0):
             if (pid := os.fork()) == 0:
                 self._mould.become_worker(wire, log, workers_handover, temp)

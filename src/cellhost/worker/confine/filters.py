@@ -48,6 +48,7 @@ _ACCESS_BITS, _TRUNCATE, _CREATES = 3, 0o1000, 0o100 | 0o20000000
 _SET_ID_BITS = 0o6000
 _SHARED_ANONYMOUS, _GROWS_DOWN = 0x21, 0x100
 _SIGCHLD = 17
+_SET_DUMPABLE = 4
 _SET_OWNER, _SET_LEASE = (8, 15), 1024
 _IOCTL_SET_OWNER = (0x8901, 0x8902)
 _IOCTL_TYPING = (0x5412, 0x541C)
@@ -86,6 +87,7 @@ def worker_filter(abi: int) -> bytes:
     extend("mmap", ([Test(3, _SHARED_ANONYMOUS, _SHARED_ANONYMOUS)], REFER))
     extend("rt_sigaction", ([Test(1, 0), Test(1, 0, high=True)], ALLOW), ([Test(0, _SIGCHLD)], REFER))
     extend("seccomp", ([any_bit(1, NEW_LISTENER)], fail(EPERM)))  # Its listener would overrule the broker.
+    extend("prctl", ([Test(0, _SET_DUMPABLE)], fail(0)))  # Ignored, since it would hide the process from the broker.
     if abi < landlock.TRUNCATE_ABI:
         extend("truncate", ((), REFER))
     if abi < landlock.SCOPE_ABI:

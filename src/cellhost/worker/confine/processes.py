@@ -38,13 +38,16 @@ def ask(question: Callable[[int], int], pid: int) -> int | None:
 
 
 def is_descendant(pid: int) -> bool:
-    ancestor = pid
-    while (status := facts(ancestor)) or ancestor != pid:
-        if not status:  # An ancestor has just gone, so the line has changed.
-            ancestor = pid
-        elif (ancestor := int(status[b"PPid"])) in (0, os.getpid()):
-            return ancestor != 0
-    return False
+    lost = set()
+    while True:
+        ancestor = pid
+        while parent := number(ancestor, b"PPid"):
+            if parent == os.getpid():
+                return True
+            ancestor = parent
+        if ancestor in lost:  # Once may mean that it ended just now, and its children have a new parent.
+            return False
+        lost.add(ancestor)
 
 
 def resident_bytes(pid: int) -> int:
@@ -83,5 +86,5 @@ def end_descendants() -> None:
             children = [pid for pid in everyone() if number(pid, b"PPid") == os.getpid()]
             for pid in children:
                 kill(pid)
-            for pid in children:
+            for pid in children or [-1]:
                 os.waitpid(pid, 0)

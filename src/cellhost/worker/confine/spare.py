@@ -76,7 +76,6 @@ class Mould:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         with contextlib.suppress(OSError):  # If the machine runs out of memory, cells go first.
             os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
-        os.mkdir(temp, 0o700)
         os.environ.clear()
         os.environ.update(TMPDIR=temp, HOME=temp, PYTHONPATH=os.path.dirname(sitecustomize.__file__))
         ruleset = self._landlock.ruleset(self._rules + self._landlock.rules([temp], landlock.WRITE))

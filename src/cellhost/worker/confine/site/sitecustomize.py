@@ -34,7 +34,7 @@ def _replace_primitives(_: object) -> None:
 
     semaphores: Any = __import__("_multiprocessing")
     memory: Any = __import__("_posixshmem")
-    native = semaphores.SemLock
+    native, libc = semaphores.SemLock, ctypes.CDLL(None)
     if native.__module__ != "_multiprocessing":
         return
 
@@ -43,7 +43,7 @@ def _replace_primitives(_: object) -> None:
 
         def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
             lock = cls._on_file(_open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL), kind, maxvalue)
-            ctypes.CDLL(None).sem_init(ctypes.c_void_p(native.handle.__get__(lock)), 1, value)
+            libc.sem_init(ctypes.c_void_p(native.handle.__get__(lock)), 1, value)
             lock._name = None if unlink else name
             if unlink:
                 _unlink(name)
@@ -62,6 +62,8 @@ def _replace_primitives(_: object) -> None:
                 page = mmap.mmap(fd, _SEMAPHORE_BYTES)
             lock = super()._rebuild(ctypes.addressof(ctypes.c_char.from_buffer(page)), kind, maxvalue, None)
             lock._page = page
+            if not hasattr(libc, "gnu_get_libc_version"):  # Only glibc's sem_close bears one that it didn't open.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(lock))
             return lock
 
         @property
