@@ -112,6 +112,7 @@ def test_the_modern_revision(home):
         assert client.call("echo")["result"]["resultType"] == "input_required"
         client.process.terminate()
         assert client.process.wait(30) == 0
+    assert "Traceback" not in (home.path / "serve.log").read_text()
 
 
 def test_a_traced_call_continues_the_clients_trace(home):

@@ -16,6 +16,7 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 _CHUNK_BYTES = 1 << 16
+_PIPE_BYTES = 1 << 20
 
 
 class Wire:
@@ -65,6 +66,11 @@ def claim_stdio() -> Iterator[Wire]:
     os.dup2(2, 1)
     sys.stdout.flush()
     sys.stdout = sys.stderr
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # It may be no pipe. If it is, a large result then needs fewer waits.
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     was_blocking = os.get_blocking(writing)
     # A client may send many requests before it reads any answer. A terminal's mode is shared with the shell.
     os.set_blocking(writing, os.isatty(writing))
