@@ -39,6 +39,7 @@ class Cell(BaseCell):
 """
 STALL_SECONDS = 60
 CALLS_IN_A_ROW = 50
+CALLS_A_KILL = 200
 
 
 class Usage(NamedTuple):
@@ -117,6 +118,8 @@ class Soak:
     def disturb(self, stop: threading.Event) -> None:
         chance = random.Random(-1)
         while not stop.wait(0.05):
+            if self.done.total() < self.kills * CALLS_A_KILL:  # Or a backend that starts slowly would only restart.
+                continue
             self.kill_a_worker()
             if chance.random() < 0.3:
                 self.edit(chance.choice(self.names))

@@ -11,6 +11,7 @@ import threading
 import traceback
 from collections.abc import Awaitable
 from functools import cache, partial
+from itertools import takewhile
 from types import FrameType
 from typing import Any, NoReturn, TextIO
 
@@ -90,11 +91,12 @@ class _Session:
         forward_logs(self._boot.module.partition(".")[0])
         if not self._boot.files:  # An installed cell may use Cellium's import path too.
             builtins.__import__ = self._runtime.importer.import_for_cell
-        before = set(sys.modules)
+        newest = next(reversed(sys.modules))  # To touch every name would copy the pages shared with the fork server.
         self._set_alarm(self._boot.load_timeout)
         description = self._runtime.load()
         self._set_alarm(0)
-        return msgspec.structs.replace(description, imported=self._editable_files(sys.modules.keys() - before))
+        added = set(takewhile(newest.__ne__, reversed(sys.modules)))
+        return msgspec.structs.replace(description, imported=self._editable_files(added))
 
     def _drop_wire(self) -> None:
         """A forked child mustn't write to the wire, or hold it open after the worker has died."""
@@ -105,7 +107,7 @@ class _Session:
                     os.dup2(nothing.fileno(), fd, inheritable=False)
 
     def _editable_files(self, modules: set[str]) -> tuple[str, ...]:
-        files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in sorted(modules))
+        files = (getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in sorted(modules))
         tracked = (*_INSTALLED, self._boot.root + os.sep) if self._boot.files else _INSTALLED
         return tuple(file for file in files if isinstance(file, str) and not file.startswith(tracked))
 
