@@ -244,9 +244,12 @@ def test_a_cell_s_loop_inherits_from_its_caller(loop, model, notes, form, client
     """
     notes.cell("boss", body)
     model.add(tool_call("boss"), tool_call("notes", command="add", text="milk"), "Noted.", "Delegated.")
-    options = {"tools": ["boss", "notes"], "approve": agree_later, "request_options": {"seed": 7}}
+    options = {"tools": ["boss", "notes"], "request_options": {"seed": 7}}
+    asked = []
+    options["approve"] = lambda approval: asked.append(approval.session_id) or agree_later(approval)
     agent = loop(client=getattr(model, client)(), **options)
-    assert FORMS[form](agent, "Delegate").calls[0].result == {"depth": 1, "text": "Noted."}
+    assert FORMS[form](agent, "Delegate", session_id="s").calls[0].result == {"depth": 1, "text": "Noted."}
+    assert (asked, len(agent.conversations.messages("s"))) == (["s"], 4)
     inner = model.requests[2]
     assert (inner["model"], inner["seed"], offered(inner)) == ("scripted", 7, ["notes"])
     assert inner["messages"][-1]["content"] == '{"added":"milk"}'

@@ -172,8 +172,7 @@ class AgentLoop:
             raise TypeError(
                 f"A run takes no keyword {min(unknown)!r}. It takes {', '.join(RunOptions.__annotations__)}."
             )
-        context = options.get("platform_context") or (self._caller.platform_context if self._caller else None)
-        return Turn(self, prompt, options.get("session_id"), context)
+        return Turn(self, prompt, options.get("session_id"), options.get("platform_context"))
 
     def _run(self, turn: Turn, options: RunOptions, emit: Emit | None, stream: bool) -> RunResult:
         outer = options.get("cancellation") or (self._caller.cancellation if self._caller else Cancellation())

@@ -54,7 +54,10 @@ class Turn:
         self._agent = agent
         self._host = agent.host
         self._session_id = session_id
-        self._platform_context = platform_context
+        # A sub-agent keeps no history, but its calls still belong to its caller's session.
+        caller = agent._caller
+        self._call_session_id = caller.session_id if caller and session_id is None else session_id
+        self._platform_context = caller.platform_context if caller and platform_context is None else platform_context
         self._prompt = Step(to_json({"role": "user", "content": prompt}), is_prompt=True)
         self._words = prompt if isinstance(prompt, str) else " ".join(part.get("text", "") for part in prompt)
         self._recorder = (
@@ -156,7 +159,7 @@ class Turn:
             exchange = ModelExchange(
                 model=form.model,
                 base_url=endpoint.address,
-                session_id=self._session_id,
+                session_id=self._call_session_id,
                 seconds=perf_counter() - started,
                 response_id=reply.id,
                 response_model=reply.model,
@@ -208,7 +211,7 @@ class Turn:
         return self._host.call(
             call.tool,
             call.arguments,
-            session_id=self._session_id,
+            session_id=self._call_session_id,
             platform_context=self._platform_context,
             allowed_tools=self._agent.tools,
             on_progress=lambda told: self._emit(CallProgress(call.id, call.tool, told.message, told.done, told.total)),

@@ -32,7 +32,9 @@ class Reply:
 
     message: Json
     finish_reason: str | None = None
-    usage: Json | None = field(default_factory=lambda: {"prompt_tokens": 10, "completion_tokens": 5})
+    usage: Json | None = field(
+        default_factory=lambda: {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    )
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,9 @@ class Database:
         with FileLock(f"{self.path}.lock", timeout=_BUSY_SECONDS):
             with suppress(FileExistsError):
                 self.path.touch(0o600, exist_ok=False)
-            connection = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
             try:
                 self._prepare(connection)
             except BaseException:
