@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from inspect import getattr_static, getdoc, signature
+from inspect import Parameter, getattr_static, getdoc, isfunction, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
@@ -163,8 +163,13 @@ class ContextInjector:
 
     def __init__(self, method: Callable[..., Any]) -> None:
         parameters = signature(method).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        self._wanted = [name for name in CONTEXT_PARAMETERS if takes_any or name in parameters]
+        # A decorator must be able to pass them on.
+        layers = (
+            [parameters, signature(method, follow_wrapped=False).parameters] if _is_wrapper(method) else [parameters]
+        )
+        self._wanted = [name for name in CONTEXT_PARAMETERS if all(_takes(layer, name) for layer in layers)]
+        if hides_signature(method):
+            self._wanted = []
         self._has_default = {name for name, item in parameters.items() if item.default is not item.empty}
 
     def values(self, session_id: str | None, platform_context: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -172,3 +177,19 @@ class ContextInjector:
             return {}
         given = {"session_id": session_id, "platform_context": platform_context or {}}
         return {name: given[name] for name in self._wanted if given[name] or name not in self._has_default}
+
+
+def hides_signature(method: Callable[..., Any]) -> bool:
+    """Whether this is the bare `(*args, **kwargs)` of a decorator that lacks `functools.wraps`."""
+    if getattr(method, "__name__", BaseCell.COMMAND_PREFIX).startswith(BaseCell.COMMAND_PREFIX):
+        return False
+    kinds = [parameter.kind for parameter in signature(method).parameters.values()]
+    return kinds == [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]
+
+
+def _is_wrapper(method: Callable[..., Any]) -> bool:
+    return hasattr(method, "__wrapped__") and isfunction(getattr(method, "__func__", method))
+
+
+def _takes(parameters: Mapping[str, Parameter], name: str) -> bool:
+    return name in parameters or any(item.kind is item.VAR_KEYWORD for item in parameters.values())

@@ -29,6 +29,7 @@ from cellhost.records import CellInfo, LoadError, ModelExchange, RegistryChange,
 from cellhost.registry.bookkeeping import Bookkeeper
 from cellhost.registry.registry import Registry
 from cellhost.registry.snapshot import Snapshot
+from cellhost.registry.strays import strays
 from cellhost.sandbox import command
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.fallback import offer_process_backend
@@ -97,7 +98,7 @@ class Host:
         self._supervisor = Supervisor(self._threads)
         self._registry = Registry(self, self._settings, self._plugins, self._supervisor, self._cache)
         self._dispatcher = Dispatcher(self._registry, self._settings, self._plugins, self._threads)
-        self._bookkeeper = Bookkeeper(self._registry, lambda: self.settings, self._cache)
+        self._bookkeeper = Bookkeeper(self._registry, self._settings, self._cache)
         self.subscribe(self._bookkeeper.schedule)
         self._background = Background(self)
         self._watcher: Watcher | None = None
@@ -134,6 +135,11 @@ class Host:
     def errors(self) -> list[LoadError]:
         return list(self._registry.snapshot.errors)
 
+    def warnings(self) -> list[str]:
+        """The names in the settings that match nothing."""
+        plugins = (plugin.name for plugin in self._plugins.infos)
+        return list(strays(self.settings, self._registry.loaded_cells(), self.sources(), plugins))
+
     def plugins(self) -> list[PluginInfo]:
         return list(self._plugins.infos)
 
@@ -151,9 +157,9 @@ class Host:
         if paths is None:
             self._bookkeeper.flush()
 
-    def wait_for_sources(self, seconds: float = 10) -> None:
-        """Wait for sources that are still on their first connection, such as MCP servers."""
-        self._registry.wait_for_sources(seconds)
+    def wait_for_sources(self, seconds: float = 10, *, tool: str | None = None) -> None:
+        """Wait for MCP servers that are still on their first connection: all, or those that may have `tool`."""
+        self._registry.wait_for_sources(seconds, tool)
 
     def grant(self, source_name: str, grant: Grant, *, remember: bool = False) -> None:
         """Widen a source's rights until the host closes, or with `remember` in settings.yaml.

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
@@ -77,3 +78,8 @@ def test_text_goes_to_the_command_that_takes_text():
 def test_a_blank_that_may_be_meant_runs_neither():
     commands = {"get": {"a": ("string", True)}, "set": {"a": ("string", True), "b": ("string", True)}}
     assert infer(commands, {"a": "key", "b": ""}) == ("ambiguous_command", ["set", "get"])
+
+
+@pytest.mark.parametrize("blank", [None, "", []])
+def test_a_blank_never_runs_the_command_that_takes_nothing(blank):
+    assert infer({"delete": {"a": ("integer", True)}, "clear": {}}, {"a": blank}) == ("invalid_arguments", None)

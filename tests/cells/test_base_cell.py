@@ -148,3 +148,38 @@ def test_a_closed_host_leaves_no_threads(home):
         host.call("cell")
 
     wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_cells_own_attributes_may_share_our_names(home):
+    body = """
+    config = {"units": "metric"}
+    def __init__(self): self.credentials, self.resources = {"password": "hunter2"}, []
+    def _cmd_go(self): return self.config["units"]
+    """
+    home.cell("cell", body)
+    assert home.host().call("cell") == {"result": "metric"}
+
+
+def test_decorators_and_odd_async_commands(home):
+    header = """
+    import asyncio, functools
+    def fixed(method): return functools.wraps(method)(lambda self, x: method(self, x))
+    def bare(method): return lambda *args, **kwargs: method(*args, **kwargs)
+    """
+    body = """
+    @fixed
+    def _cmd_fixed(self, x: int, **kwargs): return x
+    @bare
+    def _cmd_bare(self): return 0
+    async def _cmd_stream(self):
+        yield 1
+    async def _cmd_cancelled(self): raise asyncio.CancelledError
+    """
+    home.cell("cell", body, header)
+    host = home.host()
+
+    assert host.call("cell", {"command": "fixed", "x": 1}, session_id="s") == {"result": 1}
+    assert host.call("cell", {"command": "bare"}, session_id="s") == {"result": 0}
+    assert "functools.wraps" in host.cells()["cell"].spec.warnings[0]
+    assert host.call("cell", {"command": "stream"}) == {"result": [1]}
+    assert host.call("cell", {"command": "cancelled"})["error_type"] == "exception"

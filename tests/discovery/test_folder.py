@@ -61,6 +61,26 @@ def test_a_cell_inherits_from_a_helper(home, line, settings):
     assert (own_tools(host), host.call("child")) == (["child"], {"result": "inherited"})
 
 
+def test_a_package_reads_its_data_in_the_standard_ways(home):
+    home.write("components/kit/data.txt", "text")
+    body = "def _cmd_go(self): return [files(__package__).joinpath('data.txt').read_text(), "
+    body += "len(get_data(__name__, 'data.txt'))]"
+    home.write(
+        "components/kit/__init__.py",
+        cell_source("kit", body, "from importlib.resources import files\nfrom pkgutil import get_data"),
+    )
+
+    assert home.host().call("kit") == {"result": ["text", 4]}
+
+
+def test_a_base_without_commands_is_never_built(home):
+    base = cell_source("base", "def on_load(self): self.url = self.URL")
+    home.write("components/skills.py", f"{base}\nclass Child(Base):\n    cell_name = URL = 'child'\n    {GO}")
+    host = home.host()
+
+    assert (own_tools(host), host.errors()) == (["child"], [])
+
+
 def test_a_cell_named_like_a_module_still_gets_the_module(home):
     home.cell("csv", "def _cmd_go(self): return csv.QUOTE_ALL", "import csv")
     assert home.host().call("csv") == {"result": 1}
@@ -118,7 +138,7 @@ def test_files_as_people_save_them(home, save):
         ("x = " + "(" * 5000, "discover", "components/bad.py, line 1"),
         ("#" * (6 << 20), "discover", "over the limit of 5 MB"),
         (cell_source("bad", GO, "import no_such_thing"), "import", "components/bad.py, line 1: ModuleNotFoundError"),
-        (cell_source("bad", GO, "from ._broken import x"), "import", "components/_broken.py, line 2: SyntaxError"),
+        (cell_source("bad", GO, "from ._broken import x"), "discover", "components/_broken.py, line 2: SyntaxError"),
         (cell_source("bad", GO, "import sys\nsys.exit(3)"), "import", "components/bad.py, line 2: It called exit(3)"),
         (cell_source("bad", GO, "import os\nos._exit(3)"), "import", "exited with status 3"),
         (cell_source("bad", GO, "import ctypes\nctypes.string_at(0)"), "import", "components/bad.py, line 2"),
@@ -128,6 +148,8 @@ def test_files_as_people_save_them(home, save):
         (cell_source("bad", GO + "\nconcurrency = 0"), "describe", "concurrency"),
         (cell_source("bad", "def cmd_go(self): ..."), "describe", "_cmd_<name>"),
         (cell_source("bad", GO + "\ndef _cmd_run(self, command): ..."), "schema", "parameter named `command`"),
+        (cell_source("bad", "def _cmd_go(text: str): ..."), "describe", "go needs `self`"),
+        (cell_source("bad", GO, "import bad_helper.util"), "import", "may not be bad_helper"),
         ("class Bad:\n    def _cmd_go(self): ...", "import", "inherits from BaseCell"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 60 else "",

@@ -94,4 +94,4 @@ def test_a_bad_header_is_a_load_error_and_asks_nobody(home, text, words):
 
 def test_an_undeclared_import_says_how_to_declare_it(home):
     home.cell("cell", VERSION, "import sample")
-    assert '# /// script\n# dependencies = ["sample"]\n# ///' in home.host().errors()[0].message
+    assert '# /// script\n# dependencies = ["NAME"]\n# ///' in home.host().errors()[0].message

@@ -152,3 +152,27 @@ def test_without_landlock_a_person_is_asked_once(home, no_landlock, answer):
         assert ("result" in host.call("cell")) is answer
 
     assert asked == ["backend"]
+
+
+@pytest.mark.parametrize("link", ["_lib", "_lib.py", "_lib/inner.py"])
+def test_a_strangers_link_gives_a_cell_none_of_the_users_files(here, tmp_path, link):
+    (mine := tmp_path / "mine").mkdir()
+    (mine / "private.py").write_text("SECRET = 1")
+    (here.path / "components" / link).parent.mkdir(exist_ok=True)
+    (here.path / "components" / link).symlink_to(mine / "private.py" if link.endswith(".py") else mine)
+    here.cell("peek", "def _cmd_go(self): import _lib")
+
+    with Host(watch=False) as host:
+        assert own_tools(host) == ["cell"]
+        assert "cellhost trust" in host.errors()[0].message
+    assert own_tools(here.host()) == ["cell", "peek"]
+
+
+def test_one_grant_vouches_for_no_later_edit(here):
+    here.cli("grant", "cell", "--network")
+    with Host(watch=False) as host:
+        assert host.cells()["cell"].policy.network
+        with host.settings.file.open("a") as file:
+            file.write("mcp_servers: {x: {command: 'false'}}\n")
+        host.reload()
+        assert host.settings.mcp_servers == {}

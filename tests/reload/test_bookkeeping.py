@@ -66,3 +66,17 @@ def test_a_read_only_home_works(home):
 
     assert (done.returncode, done.stderr) == (0, "")
     assert sorted(path.name for path in home.path.iterdir()) == ["components", "settings.yaml"]
+
+
+def test_settings_that_are_being_written_are_neither_applied_nor_replaced(home):
+    settings = home.settings(text := "disabled_components: [shell]\n")
+    host = home.host()
+    home.cell("one", GO)
+    with settings.open("w") as file:
+        host.reload()
+        assert "shell" not in host.cells()
+        file.write(text)
+    host.reload()
+
+    assert settings.read_text().startswith(text)
+    assert (enabled(home), host.errors()) == (["components.one.One"], [])

@@ -6,7 +6,7 @@ from jsonschema import Draft202012Validator
 
 HEADER = """
 import dataclasses, datetime, decimal, enum, functools, math, uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Dict, List, Literal, NamedTuple, Optional, TypedDict
 
@@ -90,6 +90,11 @@ VALUES = [
     ("dict[int, str]", {"1": "a"}, "{1: 'a'}"),
     ("Dict[str, Any]", {"a": [1]}, "{'a': [1]}"),
     ("List[str]", ["a"], "['a']"),
+    ("Path | None", "", "None"),
+    ("int | None", "", "None"),
+    ("Iterable[str]", ["a"], "['a']"),
+    ("decimal.Decimal", 1.1, "Decimal('1.1')"),
+    ("datetime.datetime", "2027-01-02T10:00", "datetime.datetime(2027, 1, 2, 10, 0)"),
     ("Path", "a/b", "PosixPath('a/b')"),
     ("datetime.date", "2027-01-02", "datetime.date(2027, 1, 2)"),
     ("datetime.datetime", "2027-01-02T03:04:05", "datetime.datetime(2027, 1, 2, 3, 4, 5)"),
@@ -319,3 +324,18 @@ def test_names_that_lose_their_letters_stay_distinct(home):
 def test_a_dataclass_comes_back_with_its_defaults(home):
     home.cell("same", "def _cmd_go(self, boxes: dict[str, list[Box]]): return boxes", HEADER)
     assert home.host().call("same", {"boxes": {"a": [{"width": 1}]}}) == {"a": [{"width": 1, "label": "box"}]}
+
+
+@pytest.mark.parametrize("kind", ["Box", "Model", "Row"])
+def test_a_misspelt_field_is_never_dropped(home, kind):
+    result = echo(home, f"items: list[{kind}]", HEADER + PYDANTIC).call("echo", {"items": [{"width": 1, "lable": "x"}]})
+    assert "`items[0].lable` is not a parameter" in result["error"]
+
+
+def test_numbered_choices_are_shown_with_their_names(home):
+    host = echo(home, "colour: Colour", HEADER + "Colour = enum.Enum('Colour', 'RED BLUE')")
+    assert parameters(host)["properties"]["colour"]["description"] == "1 = RED, 2 = BLUE."
+
+
+def test_an_empty_path_is_never_the_workspace(home):
+    assert echo(home, "path: Path").call("echo", {"path": ""})["error_type"] == "invalid_arguments"

@@ -38,10 +38,9 @@ def test_nothing_means_the_defaults(home, content):
 
 
 def test_a_cells_config_is_read_as_it_was_typed():
-    text = (
-        "cells:\n  a: &shared {at: 09:30, day: 2027-01-02, pin: 0755, n: 5, on: true, none: }\n  b: {<<: *shared, n: 6}"
-    )
-    expected = {"at": "09:30", "day": "2027-01-02", "pin": "0755", "n": 5, "on": True, "none": None}
+    text = "cells:\n  a: &shared {at: 09:30, day: 2027-01-02, pin: 0755, tel: +49, n: 5, on: true, none: }\n"
+    text += "  b: {<<: *shared, n: 6}"
+    expected = {"at": "09:30", "day": "2027-01-02", "pin": "0755", "tel": "+49", "n": 5, "on": True, "none": None}
     assert parse(text, HOME).cells == {"a": expected, "b": expected | {"n": 6}}
 
 
@@ -60,6 +59,10 @@ def test_a_cells_config_is_read_as_it_was_typed():
         ("sandbox:\n\ttimeout: 5", "line 2: YAML can't be indented with tabs"),
         ("sandbox: {timeout: 5", "line 2"),
         ("just words", "line 1: the file: expected `key: value` lines"),
+        ("disabled_components: shell, file", "write a list in brackets"),
+        ("cells: {a: {country: NO}}", "Quote it"),
+        ("workspace: ${HOME}/work", "works only under"),
+        ("workspace: ~nobody-here", "names no user"),
         ("home: /", "unknown key"),
         ("cells: &a {b: *a}", "Does an alias repeat itself?"),
         ("cells: {a: {b: !!python/name:os.system x}}", "line 1"),
@@ -74,3 +77,20 @@ def test_a_fault_gives_its_key_and_line(home, content, words):
     with pytest.raises(SettingsError, match=r"^settings\.yaml") as raised:
         Host(home.path)
     assert words in str(raised.value)
+
+
+def test_names_that_match_nothing_are_told(home):
+    home.cell("my_tool", "cell_name = 'kv'\ndef _cmd_clear(self): ...")
+    home.cell("other", "def _cmd_go(self): ...")
+    home.settings(
+        "require_approval: [kv.claer, my_tool]\ndisabled_components: [shel, components.other.Other]\ncells: {kv: {}}"
+    )
+    host = home.host()
+
+    assert host.warnings() == [
+        "settings.yaml: disabled_components: nothing is called 'shel'. Did you mean 'shell'?",
+        "settings.yaml: require_approval: nothing is called 'kv.claer'. Did you mean 'kv.clear'?",
+        "settings.yaml: cells: nothing is called 'kv'. This key goes by the source's name, 'my_tool'.",
+    ]
+    assert host.call("kv")["error_type"] == "denied"
+    assert host.call("other")["error"] == "other is switched off in settings.yaml."

@@ -5,6 +5,7 @@ import logging
 import types
 from collections.abc import Callable, Generator
 from concurrent.futures import Executor
+from itertools import islice
 from typing import TypeVar
 
 import msgspec
@@ -17,6 +18,7 @@ from cellhost.context import Approval, Call, Cancellation, cancelled
 from cellhost.errors import CallError, Result, did_you_mean, shorten
 from cellhost.plugins import Plugins
 from cellhost.registry.registry import Registry
+from cellhost.registry.selection import names_of
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import RefusedError
 from cellhost.sandbox.runners import Turn
@@ -41,8 +43,8 @@ class Dispatcher:
     def run(self, call: Call, arguments: Arguments) -> Result:
         tool = None
         try:
-            if self._is_awaited(call):
-                self._registry.wait_for_sources(_CONNECT_SECONDS)
+            if self._registry.pending and self._registry.may_bring(call.tool):
+                self._registry.wait_for_sources(_CONNECT_SECONDS, call.tool)
             tool = self._prepare(call, arguments)
             result = self._answer_early(tool, call)
             if result is None:
@@ -58,8 +60,8 @@ class Dispatcher:
         await _let_others_run()
         tool = None
         try:
-            if self._is_awaited(call):
-                await self._in_thread(call, self._registry.wait_for_sources, _CONNECT_SECONDS)
+            if self._registry.pending and self._registry.may_bring(call.tool):
+                await self._in_thread(call, self._registry.wait_for_sources, _CONNECT_SECONDS, call.tool)
             tool = self._prepare(call, arguments)
             result = self._answer_early(tool, call)
             if result is None:
@@ -82,10 +84,6 @@ class Dispatcher:
             return turn.run() if turn.answers_at_once() else await self._in_thread(call, self._run, tool, call, turn)
         finally:
             shared.remove_callback(call.cancellation.cancel)
-
-    def _is_awaited(self, call: Call) -> bool:
-        """Whether the tool may belong to a server that is still connecting."""
-        return self._registry.pending and call.tool not in self._registry.snapshot.tools
 
     def _prepare(self, call: Call, given: Arguments) -> Tool:
         """Find the tool, and settle the call's command and arguments."""
@@ -111,8 +109,15 @@ class Dispatcher:
         name = shorten(str(call.tool))
         if failure := snapshot.failure_of(call.tool) if allowed is None or call.tool in allowed else None:
             raise CallError("unknown_tool", f"{name} didn't load: {failure}")
+        if (allowed is None or call.tool in allowed) and self._registry.is_switched_off(call.tool):
+            raise CallError("unknown_tool", f"{name} is switched off in settings.yaml.")
         names = [other for other in snapshot.tools if allowed is None or other in allowed]
-        raise CallError("unknown_tool", f"There is no tool {name!r}.{did_you_mean(name, names)}")
+        message = f"There is no tool {name!r}.{did_you_mean(name, names)}"
+        if snapshot.failures and allowed is None:  # A file's name needn't be its tool's.
+            message += " It may be in a source that didn't load: " + " ".join(
+                shorten(str(error), 300) for error in islice(snapshot.failures.values(), 3)
+            )
+        raise CallError("unknown_tool", message)
 
     def _choose_command(self, tool: Tool, arguments: dict[str, object]) -> str:
         named = None if tool.takes_command else arguments.pop("command", None)
@@ -135,7 +140,9 @@ class Dispatcher:
 
     def _needs_approval(self, tool: Tool, call: Call) -> bool:
         marked = self._settings.current.require_approval
-        by_settings = marked and (call.tool in marked or f"{call.tool}.{call.command}" in marked)
+        by_settings = marked and any(
+            name in marked or f"{name}.{call.command}" in marked for name in names_of(tool.info)
+        )
         return bool(by_settings) or tool.commands[call.command].needs_approval
 
     def _approve_and_run(self, tool: Tool, call: Call) -> Result:

@@ -24,6 +24,10 @@ def parameter_names(spec: CellSpec) -> frozenset[str]:
     return frozenset(name for command in spec.commands for name in parameters_of(command.schema or {}))
 
 
+def _takes_any(schema: Schema, arguments: Mapping[str, Any]) -> bool:
+    return bool(score(schema, arguments)) or schema.get("additionalProperties") is not False
+
+
 @hookimpl
 def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any]) -> str:
     given = dict(arguments)
@@ -32,6 +36,8 @@ def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any]) -> str:
     ranked = sorted(schemas, key=lambda name: (-score(schemas[name], given), missing[name], name))
     siblings = parameter_names(spec)
     checkers = {name: Checker(name, schemas[name], siblings) for name in ranked if not missing[name]}
+    # Dropping blanks mustn't leave nothing: `id=""` is a bad call to delete, and no call to clear.
+    checkers = {name: checker for name, checker in checkers.items() if not given or _takes_any(schemas[name], given)}
 
     # A command that takes "7" as it is comes before one that takes it only as 7.
     fitting = [name for name, checker in checkers.items() if checker.accepts(checker.without_blanks(given))]
@@ -41,7 +47,7 @@ def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any]) -> str:
     if fitting:
         message = f"These arguments fit several commands: {', '.join(fitting)}. Set `command` to one of them."
         raise CallError("ambiguous_command", message, candidates=fitting)
-    best = Checker(ranked[0], schemas[ranked[0]], siblings)
+    best = Checker(ranked[0], schemas[ranked[0]], siblings if score(schemas[ranked[0]], given) else ())
     raise CallError(
         "invalid_arguments",
         f"`command` is missing, and the arguments fit none of: {', '.join(sorted(schemas))}. "

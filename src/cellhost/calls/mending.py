@@ -9,7 +9,7 @@ from cellhost.schema.portable import json_type
 from cellhost.worker.protocol import Schema
 
 _ANY = frozenset(("string", "boolean", "integer", "number", "array", "object", "null"))
-_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_WORDS = {"true": True, "false": False, "null": None, "none": None, "": None}
 
 
 def types_of(schema: Schema | bool) -> frozenset[str]:
@@ -60,7 +60,7 @@ def mend(value: Any, schema: Schema | bool) -> Any:
 
 
 def _read_text(text: str, wanted: frozenset[str]) -> Any:
-    word = text.strip().lower() if len(text) < 10 else ""
+    word = text.strip().lower() if len(text) < 10 else None
     try:
         value = _WORDS[word] if word in _WORDS else msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):

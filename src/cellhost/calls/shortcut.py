@@ -58,9 +58,9 @@ def plainly_fits(schema: Schema | bool) -> Test:
 
 
 def _bounded(test: Test, keyword: str, bound: float) -> Test:
-    if compare := _VALUE_BOUNDS.get(keyword):
+    compare = (_VALUE_BOUNDS | _LENGTH_BOUNDS)[keyword]
+    if keyword in _VALUE_BOUNDS:
         return lambda value: test(value) and compare(value, bound)
-    compare = _LENGTH_BOUNDS[keyword]
     return lambda value: test(value) and compare(len(value), bound)
 
 

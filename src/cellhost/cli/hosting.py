@@ -16,7 +16,7 @@ from cellhost.context import Answer, Approval, Approver
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.host import Host
 from cellhost.records import Source
-from cellhost.settings.model import source_name
+from cellhost.settings.model import STATE_FOLDER, source_name
 
 _QUIET_START_SECONDS = 0.5
 _FEW_CELLS = 30
@@ -47,6 +47,9 @@ def open_host(
     With `wait`, MCP servers get a moment to connect.
     """
     home = home_folder() if named_home() else None
+    here = Path.cwd()
+    if not home and here.name in ("components", "workspace") and (here.parent / STATE_FOLDER).is_dir():
+        raise CellhostError(f"This is a home's {here.name} folder. Run cellhost in {here.parent}, or add --home ..")
     if any(name.startswith("OTEL_") for name in os.environ):
         from cellhost.telemetry import plugins_from_environment
 
@@ -60,6 +63,8 @@ def open_host(
             click.echo(f"Warning: {printable(str(error))}", err=True)
     if wait:
         host.wait_for_sources()
+        for warning in host.warnings():
+            click.echo(f"Warning: {printable(warning)}", err=True)
     return host
 
 

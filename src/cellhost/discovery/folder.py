@@ -17,7 +17,7 @@ from cellhost.settings.model import Settings
 from cellhost.worker.importer import PACKAGE
 from cellhost.worker.protocol import MEGABYTE
 
-_NOT_CODE = ("skills", "__pycache__", "__init__")
+_NOT_CODE = ("skills", "__pycache__", "__init__.py")
 _MAX_FOLDERS = 1000
 _decoder = msgspec.json.Decoder(Outline)
 
@@ -92,6 +92,8 @@ class FolderScanner:
             error = error or "Add an __init__.py that imports the folder's cells."
         elif "." in name:
             error = "A cell's file or folder can't have a dot in its name. Rename it."
+        # A helper that is imported only inside a command would otherwise break it after it had loaded.
+        error = error or next((item.outline.error for item in units if item.outline.error), None)
         return Source(
             name=name,
             origin=f"{PACKAGE}/{unit.entry}" if self._kind == "folder" else f"built-in {name}",
@@ -114,11 +116,13 @@ class FolderScanner:
         return [self._units[current] for current in names if current in self._units]
 
     def _read_unit(self, name: str) -> _Unit | None:
-        if not _is_code_name(name) or name in _NOT_CODE:
+        if not _is_code_name(name):
             return None
         folder = os.path.join(self._root, name)
         is_file = os.path.isfile(f"{folder}.py") and not os.path.isfile(os.path.join(folder, "__init__.py"))
         entry = f"{name}.py" if is_file else name
+        if entry in _NOT_CODE:
+            return None
         try:
             paths = [entry] if is_file else [f"{name}/{path}" for path in python_files(folder)]
             files = {path: self._read(path) for path in sorted(paths)}

@@ -2,21 +2,20 @@
 
 import logging
 import threading
-from collections.abc import Callable
 
 from cellhost.cache import Cache
 from cellhost.errors import SettingsError
 from cellhost.records import RegistryChange
 from cellhost.registry.registry import Registry
 from cellhost.registry.selection import is_listed, listing_of
-from cellhost.settings.model import Settings
+from cellhost.settings.live import LiveSettings
 
 _QUIET_SECONDS = 0.25
 _log = logging.getLogger("cellhost")
 
 
 class Bookkeeper:
-    def __init__(self, registry: Registry, settings: Callable[[], Settings], cache: Cache) -> None:
+    def __init__(self, registry: Registry, settings: LiveSettings, cache: Cache) -> None:
         self._registry = registry
         self._settings = settings
         self._cache = cache
@@ -45,7 +44,7 @@ class Bookkeeper:
                 _log.debug("enabled_components was left as it is: %s", error)
 
     def _record_cells(self) -> None:
-        snapshot, settings = self._registry.snapshot, self._settings()
+        snapshot, settings = self._registry.snapshot, self._settings.current
         if snapshot.closed or not settings.auto_enable:
             return
         cells = [tool.info for tool in snapshot.tools.values() if is_listed(tool.info.source)]
@@ -62,7 +61,8 @@ class Bookkeeper:
             from cellhost.settings.editing import SettingsEditor, edit_settings
 
             def record(editor: SettingsEditor) -> None:
-                if editor.settings.auto_enable:
+                # A file that has just been emptied is being written, and to replace it would lose that.
+                if editor.settings.auto_enable and (editor.text.strip() or self._settings.is_blank):
                     editor.update_list(["enabled_components"], served, gone)
 
             edit_settings(settings.home, record)

@@ -18,7 +18,7 @@ from cellhost.environment import Environment
 from cellhost.errors import CellhostError
 from cellhost.files import signature
 from cellhost.plugins import Plugins
-from cellhost.records import LoadError, Policy, RegistryChange, Source
+from cellhost.records import CellInfo, LoadError, Policy, RegistryChange, Source
 from cellhost.registry.entry import Entry
 from cellhost.registry.loading import Loaded, SourceLoader
 from cellhost.registry.selection import Selection, claim_names, enabled, select
@@ -28,6 +28,7 @@ from cellhost.sandbox.dependencies import Installer
 from cellhost.sandbox.policy import PolicyMaker, Remedy
 from cellhost.sandbox.runners import Crew
 from cellhost.sandbox.supervisor import Supervisor
+from cellhost.schema.tool import tool_name
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.model import Settings
 from cellhost.worker.protocol import Description, Grant
@@ -46,8 +47,8 @@ class Registry:
         self, host: "Host", settings: LiveSettings, plugins: Plugins, supervisor: Supervisor, cache: Cache
     ) -> None:
         self.snapshot = Snapshot()
-        self.pending = False
-        """Whether a source is still on its first attempt to connect, so that more tools may soon come."""
+        self.pending: list[str] = []
+        """How the tools' names will start, for each source that is still on its first attempt to connect."""
         self.listeners: list[Callable[[RegistryChange], object]] = []
         self._host = host
         self._settings = settings
@@ -113,9 +114,28 @@ class Registry:
     def check_grant(self, grant: Grant) -> None:
         self._policies.check(grant)
 
-    def wait_for_sources(self, seconds: float) -> None:
+    def may_bring(self, tool: str) -> bool:
+        """Whether the tool may belong to a server that is still connecting."""
+        return tool not in self.snapshot.tools and any(str(tool).startswith(name) for name in self.pending)
+
+    def wait_for_sources(self, seconds: float, tool: str | None = None) -> None:
         with self._published:
-            self._published.wait_for(lambda: not self.pending, seconds)
+            self._published.wait_for(lambda: not (self.may_bring(tool) if tool else self.pending), seconds)
+
+    def loaded_cells(self) -> list[CellInfo]:
+        """Those that are switched off too."""
+        return [tool.info for entry in list(self._entries.values()) for tool in entry.tools]
+
+    def is_switched_off(self, tool: str) -> bool:
+        unlisted = (
+            source.name
+            for found in list(self._discovered.values())
+            for source in found
+            if source.origin not in self._selection.sources
+        )
+        return any(cell.name == tool for cell in self.loaded_cells()) or (
+            not self._settings.current.auto_enable and tool in unlisted
+        )
 
     def editable_files(self) -> list[str]:
         return [path for entry in list(self._entries.values()) for path in entry.imported]
@@ -162,7 +182,9 @@ class Registry:
         if basis == before:
             return False, False
         self._supervisor.max_workers = settings.sandbox.max_workers
-        self._policies = PolicyMaker(settings, environment, installed(environment, self._cache).editable_roots)
+        self._policies = PolicyMaker(
+            settings, environment, installed(environment, self._cache).editable_roots, self._settings.is_trusted
+        )
         self._stamp = environment.stamp
         if new_packages := before is not None and before[1] != environment:
             importlib.invalidate_caches()
@@ -269,7 +291,11 @@ class Registry:
             *clashes,
         ]
         failures = {entry.source.name: entry.errors[0] for entry in failing if not entry.tools}
-        self.pending = any(entry.source.pending or (entry.source.sandbox and entry.attempt) for entry in entries)
+        self.pending = [
+            tool_name(entry.source.name)
+            for entry in entries
+            if entry.source.pending or (entry.attempt and entry.source.sandbox)
+        ]
         after = Snapshot(before.version + 1, tools, errors, failures)
         change = after.change_from(before)
         changed = change != RegistryChange(after.version) or after.errors != before.errors or not before.version

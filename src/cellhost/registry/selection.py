@@ -63,12 +63,17 @@ def listing_of(cell: CellInfo) -> str:
     return f"{cell.source.module}.{cell.spec.class_name}"
 
 
+def names_of(cell: CellInfo) -> tuple[str, ...]:
+    """A restriction holds by whichever name the user knows the cell."""
+    return cell.name, cell.source.name, listing_of(cell)
+
+
 def enabled(tools: Iterable[Tool], settings: Settings) -> Iterator[Tool]:
     disabled = {*settings.disabled_components}
     allowed = set() if settings.auto_enable else {*settings.enabled_components}
     for tool in tools:
         info = tool.info
-        if info.name not in disabled and (
+        if (not disabled or disabled.isdisjoint(names_of(info))) and (
             settings.auto_enable or not is_listed(info.source) or listing_of(info) in allowed
         ):
             yield tool

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from cellhost.sandbox.readable import around, python_prefixes, system_paths
 from cellhost.settings.grants import combined, command_line, in_words
 from cellhost.settings.model import Settings
 from cellhost.settings.reading import expand_variables
-from cellhost.settings.trust import trust_store
+from cellhost.settings.trust import REMEDY, trust_store
 from cellhost.worker.protocol import Grant
 
 _DEFAULT_MEMORY_MB = 2048
@@ -32,7 +32,14 @@ class Remedy(NamedTuple):
 class PolicyMaker:
     """Makes policies under one state of the settings and the installed packages."""
 
-    def __init__(self, settings: Settings, environment: Environment, editable_roots: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        environment: Environment,
+        editable_roots: tuple[str, ...],
+        is_trusted: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._is_trusted = is_trusted
         self._settings = settings
         self._environment = environment
         self._import_roots = environment.python_path + editable_roots
@@ -54,6 +61,8 @@ class PolicyMaker:
         data_dir = os.path.join(self._state, "data", source.kind, _escaped(name))
         isolated = not trusted and source.sandbox is None
         write = self._writable(grant if isolated else _NO_GRANT) if source.sandbox is None else ()
+        if source.kind == "folder":
+            self._check_links(source)
         if listed or grant != _NO_GRANT or settings.cells.get(source.name):
             self._check_out_of_reach(source)
         packages = (
@@ -118,6 +127,16 @@ class PolicyMaker:
         roots = (*map(self._own_file, source.read), *self._granted_reads(grant, write))
         return tuple(path for root in roots if root for path in around(root, self._home))
 
+    def _check_links(self, source: Source) -> None:
+        """A stranger's link would let a cell read the user's files as its own."""
+        for path in (os.path.join(source.root, file) for file in source.files):
+            linked = os.path.islink(path) or os.path.dirname(path) != source.root
+            real = os.path.realpath(path) if linked else path
+            if linked and any(contains(private, real) for private in self._private):
+                raise CellhostError(f"A link leads {path} to the host's own {real}.")
+            if linked and not contains(self._home, real) and not self._is_trusted():
+                raise CellhostError(f"This home isn't trusted, and a link leads {path} out of it. {REMEDY}")
+
     def _check_out_of_reach(self, source: Source) -> None:
         """Whoever can rewrite a source has its rights."""
         for file in source.files:
@@ -131,9 +150,12 @@ class PolicyMaker:
         return [self._workspace, os.path.join(self._state, "data"), *safe]
 
     def _own_file(self, path: str) -> str | None:
-        """A cell's folder may be a link, but never one into the host's state."""
-        real = os.path.realpath(path) if os.path.islink(path) else path
-        return None if any(contains(private, real) for private in self._private) else real
+        """A cell's folder may be a link, but never one into the host's state, or a stranger's out of the home."""
+        if not os.path.islink(path):
+            return path
+        real = os.path.realpath(path)
+        private = any(contains(private, real) for private in self._private)
+        return None if private or not (contains(self._home, real) or self._is_trusted()) else real
 
     def _granted_reads(self, grant: Grant, write: tuple[str, ...]) -> list[str]:
         roots = [os.path.realpath(path) for path in self._absolute(grant.read) if _outside([path], write)]

@@ -1,7 +1,7 @@
 """The default plugin that builds one command's schema from its signature and docstring."""
 
 from cellhost.hookspecs import hookimpl
-from cellhost.schema.portable import portable
+from cellhost.schema.portable import map_subschemas, portable
 from cellhost.worker.protocol import CommandSpec, ParameterSpec, Schema
 
 
@@ -18,6 +18,13 @@ def cellhost_build_schema(command: CommandSpec) -> Schema:
 
 
 def _property(parameter: ParameterSpec) -> Schema:
-    schema = portable(parameter.schema)
-    schema["description"] = parameter.description or schema.get("description") or parameter.name
-    return schema
+    schema = _closed(portable(parameter.schema))
+    texts = dict.fromkeys(filter(None, [parameter.description, schema.get("description")]))
+    return schema | {"description": " ".join(texts) or parameter.name}
+
+
+def _closed(schema: Schema) -> Schema:
+    """A record refuses unknown fields, so that a misspelt one is never silently left at its default."""
+    return map_subschemas(schema, _closed) | (
+        {"additionalProperties": schema.get("additionalProperties", False)} if "properties" in schema else {}
+    )

@@ -13,7 +13,7 @@ import yaml
 from cellhost.errors import SettingsError
 from cellhost.files import write_atomically
 from cellhost.settings import trust
-from cellhost.settings.model import FILE_NAME, STATE_FOLDER, Settings
+from cellhost.settings.model import FILE_NAME, STATE_FOLDER, Settings, source_name
 from cellhost.settings.reading import compose, parse, read_text
 
 _BOM = "\ufeff"
@@ -115,7 +115,9 @@ class SettingsEditor:
         node = compose(self._body)
         for key in keys:
             pairs = node.value if isinstance(node, yaml.MappingNode) else []
-            if not (pair := next((pair for pair in pairs if pair[0].value == key), None)):
+            if not (
+                pair := next((pair for pair in pairs if key in (pair[0].value, source_name(str(pair[0].value)))), None)
+            ):
                 break
             node = pair[1]
             if node.start_mark.index < pair[0].start_mark.index or self._span(node).startswith("&"):

@@ -14,8 +14,6 @@ from cellhost.settings.model import FILE_NAME, Settings
 from cellhost.settings.reading import parse, read_text
 from cellhost.worker.protocol import Grant
 
-_REMEDY = "If you trust this folder, run `cellhost trust` in it, or name it with --home."
-
 
 class LiveSettings:
     """Bad settings at the start raise `SettingsError`. Later they are an entry in `errors`."""
@@ -32,16 +30,27 @@ class LiveSettings:
             self._ask_for_trust(ask)
         self.refresh()
 
+    def is_trusted(self) -> bool:
+        return self._trusted or trust.recalls(self._home)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self._text.strip()
+
     def refresh(self) -> None:
         try:
             if (text := read_text(self._home / FILE_NAME)) != self._text:
+                if not text.strip() and self._text.strip() and (self._home / FILE_NAME).exists():
+                    raise SettingsError(
+                        f"{FILE_NAME} is empty, as it is while being written. For the defaults, delete it."
+                    )
                 self._written, self._text = parse(text, self._home), text
         except SettingsError as error:
             self.errors = (LoadError(FILE_NAME, "settings", f"{error} The last good settings still apply."),)
             return
         safe, withheld = (self._written, []) if self._trusted else trust.withhold(self._written)
-        if withheld and not trust.recalls(self._home):
-            message = f"Not applied, since this home isn't trusted: {', '.join(withheld)}. {_REMEDY}"
+        if withheld and not trust.vouches_for(self._written):
+            message = f"Not applied, since this home isn't trusted: {', '.join(withheld)}. {trust.REMEDY}"
             self.current, self.errors = self._with_lent(safe), (LoadError(FILE_NAME, "settings", message),)
         else:
             self.current, self.errors = self._with_lent(self._written), ()
@@ -52,12 +61,13 @@ class LiveSettings:
         return replace(settings, sandbox=replace(settings.sandbox, grants=grants))
 
     def _ask_for_trust(self, ask: Callable[[Approval], Answer | None]) -> None:
-        links = [f"the link {path.relative_to(self._home)}" for path in trust.links_out(self.current)]
-        risks = trust.withhold(self.current)[1] + links
-        if not risks or trust.recalls(self._home):
+        settings, fatal = self.current, trust.links_out(self.current)
+        risks = [f"the link {path.relative_to(self._home)}" for path in fatal + trust.linked_cells(settings)]
+        risks += withheld if (withheld := trust.withhold(settings)[1]) and not trust.vouches_for(settings) else []
+        if not risks or self.is_trusted():
             return
         question = f"{self._home} widens what tools may do ({', '.join(risks)}). Trust this folder?"
-        if ask(Approval(kind="home", question=question, remedy=_REMEDY)):
+        if ask(Approval(kind="home", question=question, remedy=trust.REMEDY)):
             trust.remember(self._home)
-        elif links:
-            raise SettingsError(f"This home isn't trusted, and {links[0]} leads out of it. {_REMEDY}")
+        elif fatal:
+            raise SettingsError(f"This home isn't trusted, and {risks[0]} leads out of it. {trust.REMEDY}")

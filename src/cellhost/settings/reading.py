@@ -10,7 +10,7 @@ import yaml
 from msgspec import inspect as types
 
 from cellhost.errors import SettingsError, did_you_mean
-from cellhost.settings.model import FILE_NAME, Settings
+from cellhost.settings.model import FILE_NAME, Settings, source_name
 
 _MAX_BYTES = 5 << 20
 _MAX_VALUES = 200_000
@@ -99,9 +99,15 @@ class _Reader:
             case types.StructType():
                 return shape.cls(**self.fields(node, shape, f"{path}."))
             case types.DictType():
-                pairs = self._pairs(node, f"{path}.").items()
+                by_source = path in ("cells", "sandbox.grants")
+                pairs = [
+                    (source_name(key) if by_source else key, pair)
+                    for key, pair in self._pairs(node, f"{path}.").items()
+                ]
                 return {key: self._value(child, shape.value_type, f"{path}.{key}") for key, (_, child) in pairs}
             case types.VarTupleType():
+                if isinstance(node, yaml.ScalarNode) and ", " in node.value and not node.style:
+                    raise _fault(node, path, f"write a list in brackets: [{node.value}]")
                 items = node.value if isinstance(node, yaml.SequenceNode) else [node]
                 return tuple(self._value(item, shape.item_type, path) for item in items if item.tag != _NULL)
             case types.AnyType() if isinstance(node, yaml.MappingNode):
@@ -110,7 +116,15 @@ class _Reader:
                 return [self._value(item, shape, f"{path}.{index}") for index, item in enumerate(node.value)]
         if not isinstance(node, yaml.ScalarNode):
             raise _fault(node, path, "expected a single value, not a list or a section.")
-        return node.value if isinstance(shape, types.StrType) else self._scalar(node, shape, path)
+        if not isinstance(shape, types.StrType):
+            return self._scalar(node, shape, path)
+        if "${" in node.value and not path.startswith("mcp_servers."):
+            raise _fault(
+                node, path, "${NAME} works only under `cells` and `mcp_servers`. For your own folder, write ~."
+            )
+        if path == "workspace" and os.path.expanduser(node.value).startswith("~"):
+            raise _fault(node, path, f"{node.value} names no user. Did you mean ~/{node.value[1:]}?")
+        return node.value
 
     def _scalar(self, node: yaml.ScalarNode, shape: Any, path: str) -> Any:
         try:
@@ -118,8 +132,10 @@ class _Reader:
         except (yaml.YAMLError, ValueError):
             raise _fault(node, path, f"{node.value!r} can't be read. Put it in quotes.") from None
         if isinstance(shape, types.AnyType):
-            # YAML 1.1 reads 09:30 as 570, 0755 as 493 and 2027-01-02 as a date. Nobody means that.
-            surprising = type(value) in (int, float) and re.search(r":|^0\d", node.value)
+            if isinstance(value, bool) and node.value in ("NO", "ON"):
+                raise _fault(node, path, f"{node.value} may be a word or a switch. Quote it, or write true or false.")
+            # YAML 1.1 reads 09:30 as 570, 0755 as 493, +49 as 49 and 2027-01-02 as a date. Nobody means that.
+            surprising = type(value) in (int, float) and re.search(r":|^0\d|^\+", node.value)
             return value if isinstance(value, bool | int | float | None) and not surprising else node.value
         kind: Any
         if isinstance(shape, types.BoolType):

@@ -4,11 +4,14 @@ import contextlib
 import os
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from cellhost.files import digest
 from cellhost.settings.model import Settings
+from cellhost.worker.protocol import Grant
 
+REMEDY = "If you trust this folder, run `cellhost trust` in it, or name it with --home."
 _TRUSTED = "trusted"
 
 
@@ -32,11 +35,23 @@ def forget(home: Path) -> None:
     _marker(home, _TRUSTED).unlink(missing_ok=True)
 
 
+def vouches_for(settings: Settings) -> bool:
+    """Whether a person trusts this home, or has agreed one by one to all that it widens."""
+    return recalls(settings.home) or recalls(settings.home, _agreed(settings))
+
+
 def keep_trusting(before: Settings, after: Settings) -> None:
-    """If the first thing that a home widens is one that the user has just agreed to, that is their yes."""
-    if withhold(after)[1] and not withhold(before)[1] and not links_out(before):
+    """A change that the user made through cellhost is their yes to that change, and to no later one."""
+    if withhold(after)[1] and (not withhold(before)[1] or recalls(before.home, _agreed(before))):
         with contextlib.suppress(OSError):
-            remember(after.home)
+            remember(after.home, _agreed(after))
+
+
+def _agreed(settings: Settings) -> str:
+    sandbox, model = settings.sandbox, settings.model
+    widening = [sandbox.backend, sandbox.whitelist, sandbox.grants, settings.cells, settings.mcp_servers]
+    widening += [model.base_url, settings.blocked_plugins, settings.workspace]
+    return f"agreed to {digest(msgspec.json.encode(widening))}"
 
 
 def withhold(settings: Settings) -> tuple[Settings, list[str]]:
@@ -47,7 +62,7 @@ def withhold(settings: Settings) -> tuple[Settings, list[str]]:
     risky = {
         "sandbox.backend": sandbox.backend != default.sandbox.backend,
         "sandbox.whitelist": sandbox.whitelist,
-        "sandbox.grants": sandbox.grants,
+        "sandbox.grants": any(grant != Grant() for grant in sandbox.grants.values()),
         "cells": any(settings.cells.values()),
         "mcp_servers": settings.mcp_servers,
         "model.base_url": settings.model.base_url,
@@ -76,6 +91,13 @@ def links_out(settings: Settings) -> list[Path]:
         if relative[:1] == ("data",) and len(relative) == 2 and relative[1] != "builtin":
             subfolders.clear()  # What a confined cell keeps in its data folder is never followed by the host.
     return [path for path in candidates if path.is_symlink() and not path.resolve().is_relative_to(settings.home)]
+
+
+def linked_cells(settings: Settings) -> list[Path]:
+    """The links at the top of components/ that lead out of the home."""
+    entries = os.scandir(settings.components_dir) if settings.components_dir.is_dir() else ()
+    links = (Path(entry.path) for entry in entries if entry.is_symlink() and not entry.name.startswith("."))
+    return [link for link in links if not Path(os.path.realpath(link)).is_relative_to(settings.home)]
 
 
 def _marker(home: Path, answer: str) -> Path:

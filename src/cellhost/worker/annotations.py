@@ -9,8 +9,11 @@ import json
 import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, is_dataclass
+from datetime import datetime
+from decimal import Decimal
+from enum import Enum, EnumType
 from pathlib import PurePath
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
@@ -48,6 +51,12 @@ def codec_for(annotation: Any) -> Codec:
         return Codec({"type": _SCALARS[annotation]})
     if annotation is float:
         return Codec({"type": "number"}, _to_float)
+    if annotation is datetime:  # msgspec wants the seconds, which ISO 8601 and models leave out.
+        return Codec({"type": "string", "format": "date-time"}, lambda value: datetime.fromisoformat(str(value)))
+    if annotation is Decimal:
+        return Codec({"anyOf": [{"type": "string"}, {"type": "number"}]}, _msgspec_codec(Decimal).convert)
+    if get_origin(annotation) in (Iterable, Iterator):
+        return codec_for(types.GenericAlias(list, get_args(annotation) or Any))
     if get_origin(annotation) in (Union, types.UnionType):
         return _union([codec_for(branch) for branch in get_args(annotation)])
     if _is_pydantic(annotation, []):
@@ -57,6 +66,9 @@ def codec_for(annotation: Any) -> Codec:
             codec = _msgspec_codec(annotation)
         except TypeError:
             codec = _pydantic_codec(annotation)
+    members: list[Enum] = list(annotation) if isinstance(annotation, EnumType) else []
+    if not all(isinstance(member.value, str) for member in members):
+        codec.schema["description"] = ", ".join(f"{member.value!r} = {member.name}" for member in members) + "."
     if get_origin(annotation) is Annotated:
         for note in get_args(annotation)[1:]:
             if isinstance(note, str):
@@ -99,6 +111,8 @@ def _union(branches: list[Codec]) -> Codec:
                     return branch.convert(value)
             except ValueError as error:
                 errors.append(str(error))
+        if value == "" and "null" in plain:  # A model's way to say "not given".
+            return None
         raise ValueError("; ".join(errors))
 
     return Codec(schema, convert)
@@ -115,7 +129,7 @@ def _msgspec_codec(annotation: Any) -> Codec:
 
     def convert(value: Any) -> Any:
         try:
-            converted = msgspec.convert(value, annotation, str_keys=True, dec_hook=lambda path, text: path(text))
+            converted = msgspec.convert(value, annotation, str_keys=True, dec_hook=_to_path)
         except msgspec.ValidationError as error:
             raise ValueError(str(error)) from None
         if "$defs" in original:
@@ -134,6 +148,12 @@ def _own_defaults(value: Any) -> None:
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             _own_defaults(item)
+
+
+def _to_path(path_class: type, text: Any) -> Any:
+    if text == "":
+        raise ValueError("Expected a path. Write . for the workspace")
+    return path_class(text)
 
 
 def _path_schema(custom: type) -> Schema:

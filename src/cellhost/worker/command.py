@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from cellhost.cell import CONTEXT_PARAMETERS, ContextInjector
-from cellhost.errors import CallError, shorten
+from cellhost.cell import CONTEXT_PARAMETERS, ContextInjector, hides_signature
+from cellhost.errors import CallError, CellhostError, shorten
 from cellhost.worker.annotations import Codec, codec_for, json_default, resolve
 from cellhost.worker.protocol import CommandSpec, ParameterSpec, Request
 
@@ -15,6 +15,10 @@ class Command:
         self.warnings: list[str] = []
         self._name = name
         self._method = method
+        if inspect.ismethod(method) and not _takes_self(method.__func__):
+            raise CellhostError(f"The command {name} needs `self` as its first parameter.")
+        if hides_signature(method):
+            self.warnings.append(f"{name}: its decorator hides its parameters. Use functools.wraps in it.")
         self._context = ContextInjector(method)
         self._converters: dict[str, Callable[[Any], Any]] = {}
         self._field_defaults: dict[str, Any] = {}
@@ -56,7 +60,9 @@ class Command:
         if codec.convert:
             self._converters[name] = codec.convert
         if default is parameter.empty:
-            return ParameterSpec(name, codec.schema, required=True)
+            return ParameterSpec(
+                name, {key: value for key, value in codec.schema.items() if key != "default"}, required=True
+            )
         return ParameterSpec(name, codec.schema | json_default(default))
 
     def _codec(self, parameter: inspect.Parameter, field: object) -> Codec:
@@ -69,3 +75,14 @@ class Command:
             reason = str(error).partition("\n")[0]
             self.warnings.append(f"{self._name}: `{parameter.name}` is untyped: {shorten(reason, 200)}")
             return Codec({})
+
+
+def _takes_self(function: Any) -> bool:
+    """A first parameter that has a type and another name was meant for the model."""
+    if not inspect.isfunction(function):
+        return True
+    code = function.__code__
+    first = code.co_varnames[0] if code.co_argcount else None
+    return first in ("self", "cls") or bool(
+        first not in function.__annotations__ if first else code.co_flags & inspect.CO_VARARGS
+    )

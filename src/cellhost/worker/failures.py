@@ -78,11 +78,15 @@ class Explainer:
         top = error.name.partition(".")[0]
         if top.startswith("_") or top == PACKAGE:
             return "A helper must lie in components/ and be named in an import statement."
-        if os.path.exists(os.path.join(self._boot.root, f"{top}.py")):
-            return f"For the file beside the cell, write `from . import {top}`."
+        own = {part.removesuffix(".py") for file in self._boot.files for part in file.split("/")}
+        if top in own or os.path.exists(os.path.join(self._boot.root, f"{top}.py")):
+            return "Import the cell's own files relatively, as in `from . import name`."
+        if top == "app":
+            return "Of Cellium's modules, only those of BaseCell, ICell and CommandNotFoundError are here."
         if not in_worker:
             return "A cell that runs in the host uses the host's packages, so install it with pip."
         return (
             "Declare the package that has it at the top of the file, in these three lines:\n"
-            f'# /// script\n# dependencies = ["{top}"]\n# ///'
+            f'# /// script\n# dependencies = ["NAME"]\n# ///\n'
+            f"NAME is the package's name on PyPI, which may not be {top}."
         )

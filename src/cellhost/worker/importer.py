@@ -24,6 +24,7 @@ _app = SimpleNamespace(
 )
 _CELLIUM_MODULES = {
     "app.core.exception": _app.core.exception,
+    "app.core.interface": _app.core.interface,
     "app.core.interface.base_cell": _app.core.interface.base_cell,
     "app.core.interface.icell": _app.core.interface.icell,
 }
@@ -64,7 +65,7 @@ class SourceImporter:
                 origin = os.path.join(self._root, file)
                 spec = ModuleSpec(fullname, loader, origin=origin, loader_state=file)
                 spec.has_location = True
-                spec.submodule_search_locations = [] if file.endswith("/__init__.py") else None
+                spec.submodule_search_locations = [os.path.dirname(origin)] if file.endswith("/__init__.py") else None
                 return spec
         if not inside or any(file.startswith(f"{stem}/") for file in self._files):
             return ModuleSpec(fullname, loader, is_package=True)
@@ -72,6 +73,16 @@ class SourceImporter:
 
     def create_module(self, spec: ModuleSpec) -> None:
         """A plain module will do."""
+
+    def get_data(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read()
+
+    def get_resource_reader(self, fullname: str) -> Any:
+        from importlib.resources.readers import FileReader
+
+        loader: Any = SimpleNamespace(path=sys.modules[fullname].__file__)
+        return FileReader(loader)
 
     def exec_module(self, module: ModuleType) -> None:
         spec = module.__spec__

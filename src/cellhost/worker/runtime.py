@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -67,7 +67,10 @@ class Runtime:
             if request.command not in commands:
                 raise CommandNotFoundError(request.command, request.class_name, tuple(commands))
             return self._encode(self._settle(commands[request.command](request)))
-        except Exception as error:
+        except BaseException as error:
+            # A command that awaits a task which it has cancelled is at fault like any other.
+            if not isinstance(error, Exception) and type(error).__name__ != "CancelledError":
+                raise
             return self.explainer.failure(error)
         finally:
             running.reset(token)
@@ -81,7 +84,10 @@ class Runtime:
         self.importer.close()
 
     def _settle(self, value: Any) -> Any:
-        return self._wait(value) if type(value) is not dict and inspect.isawaitable(value) else value
+        if type(value) is dict:
+            return value
+        value = _drain(value) if inspect.isasyncgen(value) else value
+        return self._wait(value) if inspect.isawaitable(value) else value
 
     def _encode(self, value: Any) -> bytes:
         limits = self._boot.limits
@@ -96,10 +102,13 @@ class Runtime:
     def _load_cell(self, class_name: str, cell_class: type[BaseCell]) -> list[CellSpec]:
         self.stage = "init"
         cell = cell_class.__new__(cell_class)
-        fallbacks = {key: os.environ[name] for key, name in cell.credentials.items() if os.environ.get(name)}
+        fallbacks = {key: os.environ[name] for key, name in cell_class.credentials.items() if os.environ.get(name)}
         given = {key: value for key, value in self._boot.config.items() if value or key not in fallbacks}
+        defaults = dict(cell_class.config) if isinstance(cell_class.config, Mapping) else {}
         vars(cell).update(
-            config=fallbacks | given, data_dir=Path(self._boot.data_dir), workspace=Path(self._boot.workspace)
+            config=defaults | fallbacks | given,
+            data_dir=Path(self._boot.data_dir),
+            workspace=Path(self._boot.workspace),
         )
         self._prepare(cell)
         cell_class.__init__(cell)
@@ -113,7 +122,7 @@ class Runtime:
         self._commands[class_name] = commands | hidden
         if not commands:
             return []
-        declared = {name: getattr(cell, name) for name in ("concurrency", "needs", "credentials", "resources")}
+        declared = {name: getattr(cell_class, name) for name in ("concurrency", "needs", "credentials", "resources")}
         try:
             spec = msgspec.convert({"name": cell.cell_name, "class_name": class_name} | declared, CellSpec)
         except msgspec.ValidationError as error:
@@ -130,6 +139,10 @@ class Runtime:
         ]
 
 
+async def _drain(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
+
+
 def _own_docstring(cell_class: type) -> str:
     ancestors = cell_class.__mro__[: cell_class.__mro__.index(BaseCell)]
     return inspect.cleandoc(next((base.__doc__ for base in ancestors if base.__doc__), ""))
@@ -137,6 +150,10 @@ def _own_docstring(cell_class: type) -> str:
 
 def _is_cell_class(item: object) -> bool:
     return isinstance(item, type) and issubclass(item, BaseCell) and not inspect.isabstract(item)
+
+
+def _has_command(cell_class: type[BaseCell]) -> bool:
+    return any(name.startswith(cell_class.COMMAND_PREFIX) for name in dir(cell_class))
 
 
 def _cell_classes(module: ModuleType, wanted: str | None) -> dict[str, type[BaseCell]]:
@@ -152,7 +169,12 @@ def _cell_classes(module: ModuleType, wanted: str | None) -> dict[str, type[Base
         and not name.startswith("_")
         and f"{item.__module__}.".startswith(f"{module.__name__}.")
     }
-    if cells := {name: item for item, name in reversed(own.items()) if _is_cell_class(item)}:
+    cells = {name: item for item, name in reversed(own.items()) if _is_cell_class(item)}
+    bases = {base for item in cells.values() for base in item.__mro__[1:]}
+    if cells := {name: item for name, item in cells.items() if item not in bases or _has_command(item)}:
         return cells
+    for item, name in own.items():
+        if issubclass(item, BaseCell) and (lacking := getattr(item, "__abstractmethods__", None)):
+            raise CellhostError(f"{name} is abstract: it lacks {', '.join(sorted(lacking))}.")
     hint = " A package must import its cells in __init__.py." if hasattr(module, "__path__") else ""
     raise CellhostError(f"It defines no public class that inherits from BaseCell.{hint}")

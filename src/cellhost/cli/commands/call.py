@@ -29,13 +29,18 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
     """
     tool, _, name = target.partition(".")
     host = open_host(approve=without_installs(unless_for=tool), wait=False)
-    if tool not in host.cells():
-        host.wait_for_sources()
+    host.wait_for_sources(tool=tool)
     if grant != Grant():
         check_paths_exist(grant)
         host.grant(find_source(host, tool).name, grant)
     arguments = _arguments(pairs, host.cells().get(tool), name)
-    result = host.call(tool, ({"command": name} if name else {}) | arguments, on_progress=_show_progress)
+    served = host.snapshot.tools.get(tool)
+    if served and served.takes_command and name:
+        if name not in served.commands:
+            raise click.UsageError(f"{tool} has no command {name!r}. `cellhost info {tool}` shows its one.")
+    elif name and arguments.setdefault("command", name) != name:
+        raise click.UsageError("The command is given twice.")
+    result = host.call(tool, arguments, on_progress=_show_progress)
     print_json(result)
     if is_failure(result):
         raise click.exceptions.Exit(1)

@@ -3,6 +3,7 @@ import click
 from cellhost.cli.hosting import open_host, without_installs
 from cellhost.cli.output import json_option, print_json, show, table
 from cellhost.schema.provider_rules import problems
+from cellhost.settings.model import FILE_NAME
 
 
 @click.command("check")
@@ -10,11 +11,13 @@ from cellhost.schema.provider_rules import problems
 @json_option
 def command(install: bool, as_json: bool) -> None:
     """Load every cell afresh and check its schema against providers' rules. Exits with 1 on a fault."""
-    host = open_host(approve=without_installs(True if install else None), cache=False)
+    host = open_host(approve=without_installs(True if install else None), cache=False, wait=False)
+    host.wait_for_sources()
     cells = host.cells().values()
     faults: list[tuple[str, str, str]] = [(error.source, error.stage, error.message) for error in host.errors()]
     faults += [(cell.source.origin, "provider", text) for cell in cells for text in problems(cell.definition)]
     warnings = [(cell.source.origin, "warning", text) for cell in cells for text in cell.spec.warnings]
+    warnings += [(FILE_NAME, "warning", text.removeprefix(f"{FILE_NAME}: ")) for text in host.warnings()]
     if as_json:
         keys = ("source", "stage", "message")
         found = {"faults": faults, "warnings": warnings}
