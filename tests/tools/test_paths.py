@@ -124,3 +124,29 @@ def test_any_name_becomes_a_plain_one(name):
 def test_good_names_are_kept():
     assert safe_filename("..\\报告 1.pdf") == "报告 1.pdf"
     assert safe_filename("长" * 300 + ".pdf").endswith("长.pdf")
+
+
+def test_a_tree_of_any_depth_is_removed(root):
+    at = os.open(root.folder / "sub", os.O_RDONLY)
+    for _ in range(2500):  # Past the recursion limit, and the longest path.
+        os.mkdir("d", dir_fd=at)
+        os.symlink("d", "link", dir_fd=at)
+        outer, at = at, os.open("d", os.O_RDONLY, dir_fd=at)
+        os.close(outer)
+    os.close(at)
+    root.remove("sub", recursive=True)
+    assert root.entries() == {}
+
+
+def test_a_folder_moved_during_a_removal_leads_it_nowhere_else(root, outside, monkeypatch):
+    root.write("top/inner/file", b"")
+    unlink = os.unlink
+
+    def unlink_and_move(name, **options):
+        unlink(name, **options)
+        (root.folder / "top/inner").rename(outside / "inner")
+
+    monkeypatch.setattr(os, "unlink", unlink_and_move)
+    with pytest.raises(CallError, match="moved meanwhile"):
+        root.remove("top", recursive=True)
+    assert sorted(os.listdir(outside)) == ["a.txt", "inner"]

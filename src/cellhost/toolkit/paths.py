@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ AnyPath = str | os.PathLike[str]
 
 _MAX_PATH_LENGTH = 4096
 _MAX_NAME_BYTES = 200
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _UNSAFE_IN_NAME = re.compile(r'[<>:"|?*]')
 _REASONS = {
     errno.ENOENT: "doesn't exist",
@@ -103,20 +103,17 @@ class Root:
 
     def entries(self, path: AnyPath = ".") -> dict[str, os.stat_result]:
         """What a folder holds, by name and in order. A symlink is described, not followed."""
-        relative = self.resolve(path)
-        if not relative.parts and not self.folder.exists():
-            return {}
-        found = {}
-        with _explained(path), self._entered(relative) as at:
-            for name in sorted(os.listdir(at)):
-                with suppress(FileNotFoundError):
-                    found[name] = os.stat(name, dir_fd=at, follow_symlinks=False)
-        return found
+        return self._entries(self.resolve(path))
 
-    def walk(self, path: AnyPath = ".", *, skip: Callable[[str], bool] = lambda name: False) -> Iterator[str]:
-        """The regular files under a folder, relative to the root, leaving out symlinks and the names to `skip`."""
+    def walk(
+        self, path: AnyPath = ".", *, skip: Callable[[str], bool] = lambda name: False, strict: bool = False
+    ) -> Iterator[str]:
+        """The regular files under a folder, relative to the root, leaving out symlinks and the names to `skip`.
+
+        A subfolder that has gone, is closed to us or lies too deep is left out too, or with `strict` is an error.
+        """
         start = self.resolve(path)
-        pending = [(start, iter(self.entries(start).items()))]
+        pending = [(start, iter(self._entries(start).items()))]
         while pending:
             folder, remaining = pending[-1]
             for name, status in remaining:
@@ -125,8 +122,8 @@ class Root:
                 if stat.S_ISREG(status.st_mode):
                     yield str(folder / name)
                 elif stat.S_ISDIR(status.st_mode):
-                    with suppress(CallError):  # It has gone since, or is closed to us.
-                        pending.append((folder / name, iter(self.entries(folder / name).items())))
+                    with suppress(*() if strict else (CallError,)):
+                        pending.append((folder / name, iter(self._entries(folder / name).items())))
                         break
             else:
                 pending.pop()
@@ -145,12 +142,21 @@ class Root:
         if not relative.parts:
             raise CallError("denied", f"{self.folder} itself can't be removed. Name something inside it.")
         with _explained(path), self._entered(relative.parent) as at:
-            if not stat.S_ISDIR(os.stat(relative.name, dir_fd=at, follow_symlinks=False).st_mode):
-                os.unlink(relative.name, dir_fd=at)
-            elif recursive:
-                shutil.rmtree(relative.name, dir_fd=at)
+            if recursive or not _is_folder(at, relative.name):
+                _remove_tree(at, relative.name)
             else:
                 os.rmdir(relative.name, dir_fd=at)
+
+    def _entries(self, relative: PurePath) -> dict[str, os.stat_result]:
+        if not relative.parts and not self.folder.exists():
+            return {}
+        _check_length(f"{self.folder}/{relative}")
+        found = {}
+        with _explained(relative), self._entered(relative) as at:
+            for name in sorted(os.listdir(at)):
+                with suppress(FileNotFoundError):
+                    found[name] = os.stat(name, dir_fd=at, follow_symlinks=False)
+        return found
 
     @contextmanager
     def _entered(self, relative: PurePath) -> Iterator[int]:
@@ -161,17 +167,16 @@ class Root:
             os.close(descriptor)
 
     def _open_folder(self, relative: PurePath, *, create: bool = False) -> int:
-        flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
         if create:
             self.folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.folder, flags)
+        descriptor = os.open(self.folder, _FOLDER)
         for part in relative.parts:
             outer = descriptor
             try:
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(part, dir_fd=outer)
-                descriptor = os.open(part, flags, dir_fd=outer)
+                descriptor = os.open(part, _FOLDER, dir_fd=outer)
             finally:
                 os.close(outer)
         return descriptor
@@ -179,8 +184,7 @@ class Root:
 
 def real_path(path: Path, *, follow_last: bool = True) -> Path:
     """Where an absolute path leads at this moment. Open the answer through a `Root`, as it can change."""
-    if len(str(path)) > _MAX_PATH_LENGTH:
-        raise CallError("invalid_arguments", f"A path can have at most {_MAX_PATH_LENGTH} characters.")
+    _check_length(str(path))
     with _explained(path):
         if b"\0" in os.fsencode(path):
             raise ValueError("it has a null character")
@@ -196,6 +200,41 @@ def safe_filename(name: str, default: str = "file") -> str:
     stem, extension = os.path.splitext(_UNSAFE_IN_NAME.sub("_", printable).lstrip(" .-").rstrip(" ."))
     extension = extension[:20]
     return stem.encode()[: _MAX_NAME_BYTES - len(extension.encode())].decode(errors="ignore") + extension or default
+
+
+def _check_length(path: str) -> None:
+    if len(path) > _MAX_PATH_LENGTH:
+        raise CallError("invalid_arguments", f"A path can have at most {_MAX_PATH_LENGTH} characters.")
+
+
+def _is_folder(at: int, name: str) -> bool:
+    return stat.S_ISDIR(os.stat(name, dir_fd=at, follow_symlinks=False).st_mode)
+
+
+def _remove_tree(outer: int, name: str) -> None:
+    """`shutil.rmtree` takes a descriptor for each level, so a deep tree defeats it. This climbs back by `..`."""
+    at = os.dup(outer)
+    trail = [(os.fstat(at), [name])]
+
+    def step(to: str) -> os.stat_result:
+        nonlocal at
+        left, at = at, os.open(to, _FOLDER, dir_fd=at)
+        os.close(left)
+        return os.fstat(at)
+
+    try:
+        while trail[0][1]:
+            if not (names := trail[-1][1]):
+                trail.pop()
+                if not os.path.samestat(step(".."), trail[-1][0]):
+                    raise OSError("a folder in it was moved meanwhile")
+                os.rmdir(trail[-1][1].pop(), dir_fd=at)
+            elif _is_folder(at, names[-1]):
+                trail.append((step(names[-1]), os.listdir(at)))
+            else:
+                os.unlink(names.pop(), dir_fd=at)
+    finally:
+        os.close(at)
 
 
 def _require_regular(status: os.stat_result) -> None:
