@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, NoReturn
+from weakref import WeakSet
 
 from msgspec import Meta
 
@@ -42,6 +43,8 @@ class Scheduler(BaseCell):
     def on_load(self) -> None:
         self._config = read_config(self, _Config)
         self._store = Store(self.data_dir)
+        # A loop shares its conversations with the loops beneath it, so they mark a run's calls at any depth.
+        self._runs: WeakSet[object] = WeakSet()
         self._ticker = Ticker(self._store, self.data_dir, lambda: self.clock(), self._config)
 
     def on_unload(self) -> None:
@@ -135,16 +138,23 @@ class Scheduler(BaseCell):
 
     def _cmd_run_now(self, task_id: TaskId) -> dict[str, Any]:
         """Queue one extra run of a task. Its result will be in history."""
+        self._refuse_within_run()
         self._store.request(task := self._find(task_id), self.clock())
         return self._promise(f"Queued a run of {task.id}.")
 
     def _create(self, name: str, prompt: str, schedule: Schedule) -> dict[str, Any]:
+        self._refuse_within_run()
         call, due = self.current_call(), schedule.next_after(self.clock())
         task = self._store.add(
             Task(0, name, prompt, schedule, Rights.of(call), call.session_id, call.platform_context, due)
         )
         details = {"task_id": task.id, "type": schedule.type, "next_run": schedule.show(due)}
         return self._promise(f"Created {task.id}.") | details | {"timezone": schedule.timezone}
+
+    def _refuse_within_run(self) -> None:
+        """Runs that start runs could go on, or multiply, for ever with nobody watching."""
+        if (loop := self.current_call().parent) and loop.conversations in self._runs:
+            raise CallError("denied", "A scheduled task can't create or start tasks. Do the work of this run now.")
 
     def _promise(self, message: str) -> dict[str, Any]:
         self._ticker.wake()
@@ -163,6 +173,7 @@ class Scheduler(BaseCell):
 
     def _perform(self, background: Call, task: Task, cancellation: Cancellation) -> Outcome:
         agent = background.agent(tools=task.rights.tools, approve=_refuse)
+        self._runs.add(agent.conversations)
         result = agent.run(
             task.prompt, session_id=task.session_id, platform_context=task.platform_context, cancellation=cancellation
         )

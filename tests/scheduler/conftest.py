@@ -2,7 +2,10 @@ import pytest
 
 from cellhost.testing.model import ScriptedModel
 from support import wait_until
+from support.built_ins import only_built_ins
 from support.tasks import Clock
+
+_built_ins = only_built_ins("scheduler", "skill_manager.py", "sub_agent.py")
 
 
 class Scheduler:

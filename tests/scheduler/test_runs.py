@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -189,3 +190,24 @@ def test_the_command_says_when_the_scheduler_is_disabled(home):
     home.settings("disabled_components: [scheduler]")
     process = home.cli("scheduler")
     assert (process.returncode, "disabled_components" in process.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("by_sub_agent", [False, True])
+def test_a_run_can_stop_tasks_but_start_none(scheduler, model, by_sub_agent):
+    tools = ["scheduler", "sub_agent"]
+    task_id = scheduler.by(allowed_tools=tools).hourly()
+    if by_sub_agent:
+        model.add(tool_call("sub_agent", command="parallel", tasks=[{"task": "Again.", "tools": tools}]))
+    model.add(
+        tool_call("scheduler", command="disable", task_id=task_id),
+        [
+            tool_call("scheduler", command="run_now", task_id=task_id),
+            tool_call("scheduler", command="create_interval", name="copy", minutes=1, prompt="Report."),
+        ],
+    )
+    scheduler("run_now", task_id=task_id)
+    scheduler.finished(task_id)
+    replies = [json.loads(message["content"]) for message in model.requests[2 + by_sub_agent]["messages"][-2:]]
+    assert [reply["error_type"] for reply in replies] == ["denied", "denied"]
+    assert [(task["enabled"], task["run_count"]) for task in scheduler("list")["tasks"]] == [(False, 1)]
+    assert scheduler("run_now", task_id=task_id)["success"]
