@@ -135,3 +135,11 @@ def test_background_jobs_are_limited_and_end_with_the_host(home):
     assert "sandbox.max_workers" in run(host, "true")["error"]
     host.close()
     wait_until(lambda: child_is_gone(home))
+
+
+def test_users_without_a_session_dont_share_their_jobs(home):
+    host = home.host()
+    task_id = run(host, "echo private", {"platform_context": {"user_id": 1}}, background=True)["task_id"]
+    output = {"command": "output", "task_id": task_id, "wait": 60}
+    assert host.call("shell", output, platform_context={"user_id": 2})["error_type"] == "invalid_arguments"
+    assert host.call("shell", output, platform_context={"user_id": 1})["output"] == "private\n"

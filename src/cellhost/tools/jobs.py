@@ -11,6 +11,7 @@ import msgspec
 from cellhost.context import Call
 from cellhost.errors import CallError, CellhostError, Result
 from cellhost.sandbox.base import Sandbox, Worker
+from cellhost.toolkit.rights import Rights
 from cellhost.tools.shell_job import Output, ShellJob
 from cellhost.worker.protocol import Progress
 
@@ -24,6 +25,7 @@ class Job:
     def __init__(self, caller: Call, cmd: str | list[str], on_output: Callable[[str], object] | None) -> None:
         self.id = f"job-{os.urandom(4).hex()}"
         self.session_id = caller.session_id
+        self.rights = Rights.of(caller)
         self.cmd = cmd
         self.done = threading.Event()
         self._call = Call(host=caller.host, tool="shell", command="run", arguments={"cmd": cmd}, on_progress=self._hear)
@@ -118,7 +120,7 @@ class Job:
 
 
 class Jobs:
-    """Every running job, and the latest finished ones. A session sees only its own."""
+    """Every running job, and the latest finished ones. A caller sees only its own, in its own session."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -140,8 +142,9 @@ class Jobs:
         with self._lock:
             self._jobs = [other for other in self._jobs if other is not job]
 
-    def of(self, session_id: str | None) -> dict[str, Job]:
-        return {job.id: job for job in self._jobs if job.session_id == session_id}
+    def of(self, caller: Call) -> dict[str, Job]:
+        rights = Rights.of(caller)
+        return {job.id: job for job in self._jobs if job.session_id == caller.session_id and rights.covers(job.rights)}
 
     def close(self) -> None:
         with self._lock:

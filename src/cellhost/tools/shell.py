@@ -63,7 +63,7 @@ class Shell(BaseCell):
 
     def _cmd_list(self) -> Result:
         """List this conversation's commands."""
-        jobs = self._jobs.of(self.current_call().session_id).values()
+        jobs = self._jobs.of(self.current_call()).values()
         tasks = [job.status() | {"cmd": shorten(_line(job.cmd), 200)} for job in jobs]
         return {"tasks": tasks, "count": len(tasks)}
 
@@ -111,7 +111,7 @@ class Shell(BaseCell):
                 self._jobs.close()
 
     def _job(self, task_id: str) -> Job:
-        if job := self._jobs.of(self.current_call().session_id).get(task_id.strip()):
+        if job := self._jobs.of(self.current_call()).get(task_id.strip()):
             return job
         raise CallError("invalid_arguments", f"This conversation has no task {shorten(task_id)!r}. `list` has them.")
 
