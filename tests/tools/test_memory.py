@@ -159,3 +159,9 @@ while True:
     assert len(set(ids)) == len(ids)
     assert memory("search", query="x")["total"] == memory("list")["total"] >= len(ids)
     assert all(titles(memory, "", source=id) for id in ids[:18] + ids[-5:])
+
+
+def test_an_endless_query_forgets_nothing(memory):
+    memory("store", title="Tea", content="green")
+    assert memory("forget", query="green " * 2000 + "black")["error_type"] == "too_large"
+    assert titles(memory, "green " * 2000) == ["Tea"]

@@ -16,6 +16,7 @@ Tags = str | list[str]
 Source = str | int
 
 _MAX_CHARACTERS = 200_000
+_MAX_QUERY_CHARACTERS = 10_000
 _SOURCE = re.compile(r"(?:memory:)?([1-9]\d{0,17})")
 _SECRET = re.compile(
     r"\b(?:sk-(?=[\w-]{0,40}\d)[\w-]{20}|gh[pousr]_\w{30}|github_pat_\w{20}|AKIA[0-9A-Z]{16}|xox[abp]-[\w-]{10})"
@@ -107,7 +108,7 @@ class Memory(BaseCell):
             results = [_shown(entry) for entry in self._memories.newest(filters, limit)]
             total = sum(count for _, _, count in self._memories.counts(filters))
         else:
-            best, total = self._memories.search(query[:_MAX_CHARACTERS], filters, limit)
+            best, total = self._memories.search(query[:_MAX_QUERY_CHARACTERS], filters, limit)
             results = [_shown(entry) | {"score": round(score, 3)} for entry, score in best]
         return {"success": True, "found": len(results), "total": total, "results": results}
 
@@ -170,6 +171,8 @@ class Memory(BaseCell):
         """
         if not (query.strip() or source):
             raise CallError("invalid_arguments", "Say what to forget, by `query` or `source`.")
+        if len(query) > _MAX_QUERY_CHARACTERS:  # Cut short, it would match more notes.
+            raise CallError("too_large", f"`query` can have {_MAX_QUERY_CHARACTERS} characters. Give fewer words.")
         with self._memories.changing():
             ids = self._memories.with_every_word(query) if query.strip() else [self._one(source, "").id or 0]
             ids = [id for id in ids if not source or id == _id(source)]
