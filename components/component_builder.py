@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from cellhost import Approval, BaseCell, CallError, CellInfo, Host, LoadError
 from cellhost.toolkit import cells, templates
+from cellhost.toolkit.changes import Change, change_cells
 from cellhost.toolkit.layout import Layout
 from cellhost.toolkit.paths import Root
 
@@ -245,13 +246,13 @@ class ComponentBuilder(BaseCell):
         host = self._host
         root = Root(host.settings.components_dir)
 
-        def plan() -> list[cells.Change]:
+        def plan() -> list[Change]:
             if name in host.cells() or any(root.stat(path, follow_last=False) for path in (name, f"{name}.py")):
                 message = f"{name} already exists. Change it with the `file` tool, or pick another name."
                 raise CallError("invalid_arguments", message)
-            return [cells.Change(root, PurePath(path), text.encode()) for path, text in files.items()]
+            return [Change(root, PurePath(path), text.encode()) for path, text in files.items()]
 
-        return (outcome := cells.change_cells(self.current_call(), plan)) | {
+        return (outcome := change_cells(self.current_call(), plan)) | {
             "cell_name": name,
             "class_name": templates.class_name_for(name),
             "module_path": f"components.{name}",
@@ -263,8 +264,8 @@ class ComponentBuilder(BaseCell):
     def _set_aside(self, origins: list[str]) -> list[str]:
         """Rename sources to backups, which the host passes over."""
         root, suffix = Root(self._host.settings.components_dir), f".{time.time_ns()}~"
-        changes = [cells.Change(root, PurePath(origin).relative_to("components"), None) for origin in origins]
-        cells.change_cells(
+        changes = [Change(root, PurePath(origin).relative_to("components"), None) for origin in origins]
+        change_cells(
             self.current_call(), lambda: changes, lambda change: os.rename(change.target, f"{change.target}{suffix}")
         )
         return [origin + suffix for origin in origins]

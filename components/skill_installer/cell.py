@@ -2,11 +2,13 @@
 
 import os
 import time
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from cellhost import BaseCell, CallError
+from cellhost.toolkit.changes import touches_cells
 from cellhost.toolkit.paths import Root
 from cellhost.toolkit.skills import Origin, Shelf, Skipped, legal_name, read_skill, timestamp
 
@@ -68,6 +70,7 @@ class SkillInstaller(BaseCell):
         with staging(self.data_dir, self._shelf.folder) as stage:
             old = self._shelf.find(name)
             name, place = old.name, self._shelf.folder / old.name
+            self._refuse_cells([name])
             if content:
                 file = stage.add_text(content)
             else:
@@ -94,6 +97,7 @@ class SkillInstaller(BaseCell):
             skill = self._shelf.find(name)
             if self._shelf.is_shipped(skill):
                 raise CallError("denied", f"{skill.name} ships with cellhost. `update` gives this home its own.")
+            self._refuse_cells([skill.name])
             stage.withdraw(skill.name)
             self._shelf.save_origins({key: item for key, item in self._shelf.origins().items() if key != skill.name})
         return {"success": True, "uninstalled": skill.name, "removed_dir": str(self._shelf.folder / skill.name)}
@@ -119,6 +123,7 @@ class SkillInstaller(BaseCell):
         if name in self._taken_names():
             raise CallError("invalid_arguments", f"There is already a skill {name}. `update` replaces it.")
         skill, _ = read_skill(name, file)
+        self._refuse_cells([name])
         stage.publish(file, name)
         self._record([name], source)
         return {
@@ -151,10 +156,17 @@ class SkillInstaller(BaseCell):
         if errors:
             summary = f"Nothing was installed. {errors[0]} Mend the errors, or pick one skill with `name`."
             return CallError("invalid_arguments", summary, installed=[], skipped=skipped, errors=errors).result
+        self._refuse_cells(new)
         for name, file in new.items():
             stage.publish(file, name)
         self._record(list(new), source)
         return {"success": True, "installed": list(new), "skipped": skipped, "errors": []}
+
+    def _refuse_cells(self, names: Iterable[str]) -> None:
+        """A cell may be a link to a skill's script, and only `file` asks for the approval that its code may need."""
+        folder = self._shelf.folder.resolve()
+        if touches_cells(self.current_call().host, [folder / name for name in names]):
+            raise CallError("denied", "A cell in components/ links to this skill's files. Change them with `file`.")
 
     def _taken_names(self) -> set[str]:
         """A folder without a SKILL.md is somebody's work too."""

@@ -65,12 +65,12 @@ class Stage:
 
     def tidy(self) -> None:
         """Clear away what this install, or one that was killed, has left. A half-replaced skill comes back."""
-        for old in (self._skills / _OUTGOING).glob("*"):
+        outgoing = self._skills / _OUTGOING
+        for old in () if outgoing.is_symlink() else outgoing.glob("*"):
             if not os.path.lexists(self._skills / old.name):
                 old.rename(self._skills / old.name)
-        for folder in (self._folder, self._skills / _INCOMING, self._skills / _OUTGOING):
-            if folder.exists():
-                shutil.rmtree(folder)
+        for left in filter(os.path.lexists, (self._folder, self._skills / _INCOMING, outgoing)):
+            Root(left.parent).remove(left.name, recursive=True)
 
 
 @contextmanager

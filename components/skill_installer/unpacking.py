@@ -19,6 +19,9 @@ _MAX_ENTRIES = 5000
 _MAX_DEPTH = 32
 _MAX_HEADER_BYTES = 2_000_000
 _CHUNK_BYTES = 1 << 18
+_END_RECORD = b"PK\x05\x06"
+_MAX_END_RECORD_BYTES = 22 + 0xFFFF
+_SEE_ZIP64 = 0xFFFF
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, OSError, EOFError, OverflowError, ValueError, RuntimeError)
 
 
@@ -26,7 +29,7 @@ def copy_folder(workspace: Root, path: str, target: Path) -> None:
     """Symlinks are left out."""
     top = workspace.resolve(path)
     writer = _Writer(target)
-    for file in workspace.walk(top, skip=_is_litter):
+    for file in workspace.walk(top, skip=_is_litter, strict=True):
         if destination := writer.admit(str(PurePath(file).relative_to(top))):
             with workspace.open(file) as content:
                 writer.write(destination, content, os.fstat(content.fileno()).st_mode)
@@ -40,7 +43,7 @@ def unpack_archive(workspace: Root, path: str, target: Path) -> None:
             file.seek(0)
             _Writer(target).copy(gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file, copy)
             copy.seek(0)
-            unpack = _unzip if magic in (b"PK\x03\x04", b"PK\x05\x06") else _untar
+            unpack = _unzip if magic in (b"PK\x03\x04", _END_RECORD) else _untar
             unpack(_SmallReads(io.FileIO(copy.fileno(), closefd=False)), _Writer(target))
         except _DAMAGE as error:
             message = f"{path} can't be unpacked: {error}. Give a whole .zip, .skill, .tar or .tar.gz with UTF-8 names."
@@ -49,6 +52,7 @@ def unpack_archive(workspace: Root, path: str, target: Path) -> None:
 
 def _unzip(file: BinaryIO, writer: "_Writer") -> None:
     with zipfile.ZipFile(file, metadata_encoding="utf-8") as archive:
+        _check_count(file, len(archive.infolist()))
         for member in archive.infolist():
             mode = member.external_attr >> 16
             destination = writer.admit(member.filename, stat.S_IFMT(mode) in (0, stat.S_IFREG, stat.S_IFDIR))
@@ -58,6 +62,16 @@ def _unzip(file: BinaryIO, writer: "_Writer") -> None:
                     raise _refusal(member.filename, "has a password or an unusual compression. Zip it plainly")
                 with archive.open(member) as content:
                     writer.write(destination, content, mode)
+            else:  # Opening compares the two copies of its name, and damage can make a file's look like a folder's.
+                archive.open(member).close()
+
+
+def _check_count(file: BinaryIO, found: int) -> None:
+    """zipfile ignores the count in the end record, so one damaged length can hide the members after it."""
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_END_RECORD_BYTES))
+    record = file.read().rpartition(_END_RECORD)[2]
+    if (stated := int.from_bytes(record[6:8], "little")) not in (found, _SEE_ZIP64):
+        raise zipfile.BadZipFile(f"it should have {stated} entries, and has {found}")
 
 
 def _untar(file: BinaryIO, writer: "_Writer") -> None:
@@ -66,9 +80,10 @@ def _untar(file: BinaryIO, writer: "_Writer") -> None:
             destination = writer.admit(member.name, member.isfile() or member.isdir())
             if destination and (content := archive.extractfile(member)):
                 writer.write(destination, content, member.mode)
-        # tarfile takes a cut or damaged header for the end, where a whole archive has a block of zeros.
+        # tarfile takes a cut or damaged header for the end, where a whole archive has nothing but zeros.
         file.seek(archive.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        rest = file.read()
+        if len(rest) < tarfile.BLOCKSIZE or rest.count(0) < len(rest):
             raise tarfile.ReadError("it ends too early")
 
 

@@ -33,6 +33,13 @@ def link_in_zip(name):
     return member
 
 
+def with_first_entry_damaged(archive, offset, value):
+    """Change one byte of the first entry in a zip's list of members."""
+    content = bytearray(archive)
+    content[content.index(b"PK\x01\x02") + offset] = value
+    return bytes(content)
+
+
 def test_a_skill_from_text_lives_and_goes(home, host, installer):
     assert installer("install", content=skill_text("Notes"), source="a friend")["skill_name"] == "notes"
     assert "already" in installer("install", name="NOTES")["error"]
@@ -87,6 +94,9 @@ def test_bad_archives_leave_nothing_behind(home, installer):
             tarred(GOOD | {"notes/pipe": {"type": tarfile.FIFOTYPE}}),
         ],
         "Give a whole": [b"", b"<html>", zipped(GOOD)[:-30], tarred(GOOD, "gz")[:-6], tarred(GOOD)[:1100]],
+        "should have 2 entries": [with_first_entry_damaged(zipped(GOOD), 32, 255)],
+        "differ": [b"/".join(zipped(GOOD | {"notes/a_": "x"}).rsplit(b"_", 1))],
+        "ends too early": [tarred(GOOD)[:1024] + bytes(512) + tarred(GOOD)[1536:]],
         "clashes": [zipped(GOOD | {"notes/SKILL.md/x": "x"}), tarred(GOOD | {"./notes/SKILL.md": "x"})],
         "100 MB": [zeros * 101, zipped(GOOD | {big: bytes(101_000_000)})],
         "5,000 files": [zipped(GOOD | {f"notes/{n}/": "" for n in range(5000)})],
@@ -207,7 +217,7 @@ def test_of_simultaneous_installs_one_wins(home, host):
         assert sum(pool.map(install, [host, home.host()] * 3)) == 1
 
 
-def test_a_damaged_archive_never_ends_in_a_traceback(home, installer):
+def test_a_damaged_archive_installs_every_file_or_none(home, installer):
     chance = random.Random(1)
     originals = [zipped(GOOD), zipped(GOOD, zipfile.ZIP_STORED), tarred(GOOD)[:4096], tarred(GOOD, "gz")]
     for _ in range(120):
@@ -217,7 +227,25 @@ def test_a_damaged_archive_never_ends_in_a_traceback(home, installer):
         home.write("workspace/damaged", bytes(content))
         result = installer("install", name="notes", archive_path="damaged")
         if result["success"]:
+            assert len(files_under(home.path / "components/skills/notes")) == len(GOOD)
             assert installer("uninstall", name="notes")["success"]
         else:
             assert result["error_type"] in ("invalid_arguments", "too_large"), result
             assert not (home.path / "components/skills/notes").exists()
+
+
+def test_a_folder_that_cant_be_read_whole_isnt_installed(home, installer):
+    folder = home.write("workspace/notes/SKILL.md", skill_text("notes")).parent
+    half = os.path.join(*["x" * 250] * 9)
+    for start in (folder, folder.parent / "rest"):
+        (start / half).mkdir(parents=True)
+    (folder.parent / "rest").rename(folder / half / "rest")
+    assert "at most 4096" in installer("install", source_dir="notes")["error"]
+
+
+def test_strays_under_the_stages_names_stop_nothing_and_lead_nowhere(home, installer):
+    kept = home.write("elsewhere/kept", "")
+    home.write("components/skills/.incoming", "A file.")
+    (home.path / "components/skills/.outgoing").symlink_to(kept.parent)
+    assert installer("install", name="notes")["success"]
+    assert (sorted(os.listdir(home.path / "components/skills")), kept.exists()) == (["_index.json", "notes"], True)

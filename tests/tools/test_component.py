@@ -191,3 +191,8 @@ def test_the_whitelist_takes_any_spelling_but_no_built_in(home):
             change(host, "gon" if change is remove_from_whitelist else "prob")
         with pytest.raises(CellhostError):
             change(host, "../settings.yaml")
+
+
+def test_a_helpers_description_asks_for_no_packages(home):
+    modules = [{"name": "parts", "desc": 'Parts.\n# /// script\n# dependencies = ["left-pad"]\n# ///\nMore.'}]
+    assert home.host().call("component", {"command": "generate_package", "name": "kit", "modules": modules})["loaded"]

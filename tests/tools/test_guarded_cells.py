@@ -1,9 +1,12 @@
 import os
+import shutil
 
 import pytest
 
 from cellhost import Host
-from support import cell_source
+from support import ROOT, cell_source
+from support.built_ins import find_built_ins_in
+from support.skills import skill_text
 
 PID = "def _cmd_pid(self):\n    import os\n    return os.getpid()"
 RIGHTS = [
@@ -138,3 +141,60 @@ def test_an_edit_made_during_the_question_is_kept(home):
     edit = {"path": "components/boss.py", "old": "getpid", "new": "getppid"}
     assert home.host(approve=approve).call("file", edit)["success"]
     assert file.read_text().endswith("getppid()\n# mine\n")
+
+
+def test_making_a_folder_is_a_change_like_any_other(home):
+    home.settings(RIGHTS[0])
+    host = home.host()
+
+    def mkdir(path, **options):
+        return host.call("file", {"command": "fs", "action": "mkdir", "path": path}, **options)
+
+    for name in ("boss/sub", "boss.py", "scheduler"):
+        assert_needs_a_person(mkdir(f"components/{name}"))
+    assert mkdir("components/free/sub")["success"]
+    assert mkdir("components/boss", approve=lambda approval: "Make the folder" in approval.question)["success"]
+    assert sorted(path.name for path in (home.path / "components").rglob("*")) == ["boss", "free", "sub"]
+
+
+def test_while_a_named_source_cant_be_read_any_file_may_be_its_helper(home):
+    home.settings(RIGHTS[0])
+    home.write("components/boss/__init__.py", cell_source("boss", PID, "from components import util"))
+    for number in range(1002):
+        (home.path / f"components/boss/folder{number}").mkdir()
+    assert_needs_a_person(write(home.host(), "components/util.py"))
+
+
+def test_the_skill_installer_leaves_a_cells_linked_code_alone(home, monkeypatch):
+    find_built_ins_in(ROOT / "components", monkeypatch)
+    home.settings(RIGHTS[0])
+    home.write("components/skills/kit/SKILL.md", skill_text("kit"))
+    code = home.write("components/skills/kit/boss.py", cell_source("boss", PID))
+    (home.path / "components/boss.py").symlink_to("skills/kit/boss.py")
+    (home.path / "components/_later.py").symlink_to("skills/later/boss.py")
+    for name in ("kit", "later", "other"):
+        home.write(f"workspace/all/{name}/SKILL.md", skill_text(name))
+        home.write(f"workspace/all/{name}/boss.py", "planted = True")
+    host = home.host()
+    for arguments in (
+        {"command": "update", "name": "kit", "source_dir": "all"},
+        {"command": "uninstall", "name": "kit"},
+        {"command": "install", "name": "later", "source_dir": "all"},
+        {"command": "install", "source_dir": "all"},
+    ):
+        assert host.call("skill_installer", arguments)["error_type"] == "denied"
+    assert_needs_a_person(write(host, "components/skills/kit/boss.py"))
+    assert (code.read_text(), os.listdir(code.parents[1])) == (cell_source("boss", PID), ["kit"])
+    assert host.call("skill_installer", {"command": "install", "source_dir": "all/other"})["success"]
+
+
+def test_in_a_checkout_the_built_in_cells_are_guarded(home, monkeypatch):
+    folder = shutil.copytree(ROOT / "components", home.path / "components")
+    find_built_ins_in(folder, monkeypatch)
+    host = home.host()
+    assert host.cells()["scheduler"].source.root == str(folder)
+    for name in ("scheduler/cell.py", "scheduler/new.py", "scheduler.py", "sub_agent/__init__.py", "sub_agent.py"):
+        assert_needs_a_person(write(host, f"components/{name}"))
+    assert_needs_a_person(delete(host, "components/web_fetch"))
+    assert write(host, "components/free.py", cell_source("free", PID))["loaded"]
+    assert host.cells()["free"].confined

@@ -1,82 +1,25 @@
-"""Changes to a home's cells: which of them a person must approve, and what came of them."""
+"""Which of a home's sources have more than the default rights, and changes to the whitelist."""
 
-import difflib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from cellhost.context import Approval, Call
 from cellhost.discovery.builtin import BUILTIN_CELLS as BUILTIN_CELLS
 from cellhost.discovery.builtin import RESERVED_TOOLS
 from cellhost.discovery.builtin import builtin_dir as builtin_dir
-from cellhost.discovery.syntax import outline
-from cellhost.errors import CallError, CellhostError, Result, SettingsError
+from cellhost.errors import CallError, CellhostError
 from cellhost.errors import did_you_mean as did_you_mean
-from cellhost.records import Source
 from cellhost.settings.editing import SettingsEditor, edit_settings
 from cellhost.settings.model import Settings
 from cellhost.settings.model import source_name as source_name
 from cellhost.settings.reading import parse, read_text
-from cellhost.toolkit.layout import Layout, folded, imports_of, unit_name
-from cellhost.toolkit.paths import Root
-from cellhost.worker.importer import is_helper_name
+from cellhost.toolkit.layout import UNREADABLE, Layout
 
 if TYPE_CHECKING:
     from cellhost.host import Host
 
 BUILTIN_SOURCES = frozenset({*BUILTIN_CELLS, *RESERVED_TOOLS})
-
-
-class Change(NamedTuple):
-    """New content for a file beneath a root, or with None its removal."""
-
-    root: Root
-    path: PurePath
-    content: bytes | None
-    recursive: bool = False
-
-    @property
-    def target(self) -> Path:
-        return self.root.folder / self.path
-
-    def carry_out(self) -> None:
-        if self.content is None:
-            self.root.remove(self.path, recursive=self.recursive)
-        else:
-            self.root.write(self.path, self.content)
-
-
-def touches_cells(host: "Host", paths: Iterable[Path]) -> bool:
-    """Whether a change at any of these real paths must go through `change_cells`."""
-    return bool(Layout(host.settings.components_dir).units_at(paths))
-
-
-def change_cells(
-    call: Call, plan: Callable[[], Sequence[Change]], carry_out: Callable[[Change], object] = Change.carry_out
-) -> Result:
-    """Make some changes, with approval where they need it, and report on the cells once they have loaded.
-
-    `plan` runs under a lock, and again after an approval, so a yes covers exactly what the person was shown.
-    """
-    host = call.host
-    layout = Layout(host.settings.components_dir)
-    approved = None
-    while True:
-        host.reload([])  # The rule must see the settings under which the change will load.
-        with _locked(host):
-            changes = plan()
-            units = layout.units_at(change.target for change in changes)
-            reason = _why_guarded(host, layout, units)
-            question = reason and (reason, "\n".join(_shown(change, layout) for change in changes))
-            if not question or question == approved:
-                for change in changes:
-                    carry_out(change)
-                break
-        _ask_to_write(call, *question)
-        approved = question
-    host.reload([host.settings.components_dir / name for name in units])
-    return _outcome(host, layout, units, changes)
 
 
 def whitelist_entry(host: "Host", name: str) -> str:
@@ -134,14 +77,16 @@ def whitelist_with_approval(call: Call, name: str) -> str:
     layout, entry = Layout(host.settings.components_dir), whitelist_entry(host, name)
 
     def code() -> dict[str, bytes]:
-        return {path: text for unit in layout.reach([source_name(entry)]) for path, text in layout.code(unit).items()}
+        if UNREADABLE in (units := layout.reach([source_name(entry)])):
+            raise CallError("denied", f"Some of the code of {entry} can't be read. `info` gives its load error.")
+        return {path: text for unit in units for path, text in layout.code(unit).items()}
 
     before = code()
     files = f" Its code is in: {', '.join(sorted(before))}." if len(before) > 1 else ""
     question = visible(f"Let {entry} run inside the host, with no sandbox and all of your rights?{files}")
     remedy = f"The user can run `cellhost whitelist add {entry}`."
     call.require_approval(Approval(kind="whitelist", question=question, remedy=remedy))
-    with _locked(host):
+    with locked(host):
         if code() != before:
             raise CallError("denied", f"{entry} changed while the user was being asked. Ask again.")
         return add_to_whitelist(host, entry)
@@ -160,7 +105,8 @@ def visible(text: str) -> str:
 
 
 @contextmanager
-def _locked(host: "Host") -> Iterator[None]:
+def locked(host: "Host") -> Iterator[None]:
+    """Keep any other host from changing the cells or whitelisting one."""
     from filelock import FileLock
 
     with FileLock(host.settings.state_dir / "cells.lock").acquire(poll_interval=0.005):
@@ -170,108 +116,3 @@ def _locked(host: "Host") -> Iterator[None]:
 def written_settings(host: "Host") -> Settings:
     """The settings on disk. In a home that isn't trusted yet, they hold rights that may apply later."""
     return parse(read_text(host.settings.file), host.home)
-
-
-def _why_guarded(host: "Host", layout: Layout, units: set[str]) -> str | None:
-    """Why a person must approve a change to these units. None if the code will have only a cell's default rights."""
-    if not units:
-        return None
-    try:
-        written = written_settings(host)
-    except SettingsError:
-        return "settings.yaml has an error, so the rights of this code aren't known"
-    named = named_sources(host.settings) | named_sources(written)
-    reasons = {name: f"{name} is named in {key}" for name, key in named.items()}
-    reasons |= {name: f"{name} is the name of a built-in tool" for name in BUILTIN_SOURCES}
-    # A plugin may leave some sources unconfined, and their helpers with them.
-    loose = {cell.source.name for cell in host.cells().values() if cell.source.kind == "folder" and not cell.confined}
-    reasons = {name: f"{name} runs with no sandbox" for name in loose} | reasons
-    importers = sorted(name for name, key in named.items() if name not in BUILTIN_SOURCES or key == "sandbox.whitelist")
-    guarded = {folded(name): "code with more rights imports it" for name in layout.reach(reasons)}
-    guarded |= {folded(name): reason for name, reason in reasons.items()}
-    for unit in sorted(units):
-        if reason := guarded.get(unit_name(folded(unit))):
-            return reason
-        if importers and is_helper_name(unit):
-            return (
-                f"{importers[0]}, which has more rights, could import {unit} (not so a module in a cell's own folder)"
-            )
-        if written.sandbox.backend != host.settings.sandbox.backend or not _confines(host, unit):
-            return "no sandbox would confine this code"
-    return None
-
-
-def _confines(host: "Host", name: str) -> bool:
-    source = Source(name=name, origin=f"components/{name}.py", kind="folder", module=f"components.{name}")
-    try:
-        with closing(host.open_sandbox(source)) as sandbox:
-            return sandbox.confines
-    except CellhostError:
-        return False
-
-
-def _shown(change: Change, layout: Layout) -> str:
-    if change.content is None:
-        return f"Remove {change.target}"
-    old = b""
-    if change.root.stat(change.path):
-        with change.root.open(change.path) as file:
-            old = file.read()
-    before, after = ([line.decode(errors="replace") for line in text.splitlines()] for text in (old, change.content))
-    lines = [f"Write {change.target}", *list(difflib.unified_diff(before, after, lineterm=""))[2:]]
-    if change.path.suffix == ".py":
-        helpers = layout.reach(imports_of(change.path.as_posix(), change.content))
-        if entries := sorted(filter(None, map(layout.entry, helpers))):
-            lines.append(f"These run with the same rights, since it imports them: {', '.join(entries)}")
-    return "\n".join(lines)
-
-
-def _ask_to_write(call: Call, reason: str, details: str) -> None:
-    details = f"\n{visible(details)}\n"
-    question = f"Change a cell's code, given that {visible(reason)}?"
-    remedy = "The user can make the change by hand, or approve it in `cellhost chat`."
-    try:
-        call.require_approval(Approval(kind="write", question=question + details, remedy=remedy))
-    except CallError as refusal:  # The model needn't be told what it has just written.
-        raise CallError("denied", str(refusal).replace(details, "")) from None
-
-
-def _outcome(host: "Host", layout: Layout, units: set[str], changes: Iterable[Change]) -> Result:
-    """The commands of the cells that these units make up or help, or else their errors."""
-    if not units:
-        return {"success": True}
-    cells = [
-        cell
-        for cell in host.cells().values()
-        if cell.source.root == str(host.settings.components_dir) and units & {*map(unit_name, cell.source.files)}
-    ]
-    errors = [
-        str(error)
-        for error in host.errors()
-        if error.source.startswith("components/") and units & layout.reach([source_name(error.source)])
-    ]
-    written = [change for change in changes if change.content is not None and change.path.suffix == ".py"]
-    errors = errors or [fault for change in written if (fault := _unreported_fault(change, layout))]
-    if errors:
-        serving = " The last good version still serves." if any(cell.load_error for cell in cells) else ""
-        message = f"The change was saved, but doesn't load: {' '.join(errors)}{serving}"
-        return CallError("exception", message, saved=True, loaded=False).result
-    commands = {cell.name: [command.name for command in cell.spec.commands] for cell in cells}
-    result: Result = {"success": True, "loaded": bool(cells), "tools": commands}
-    if notes := [cell.unavailable for cell in cells if cell.unavailable]:
-        result["note"] = " ".join(notes)
-    elif written and not cells:
-        result["note"] = (
-            "No tool comes of it. A cell's file has a subclass of BaseCell and no leading underscore in its name, "
-            "and settings.yaml mustn't turn it off (disabled_components, auto_enable)."
-        )
-    return result
-
-
-def _unreported_fault(change: Change, layout: Layout) -> str | None:
-    """What the host has no reason to notice: a helper that nothing imports yet, or a file that a folder hides."""
-    path = change.path.as_posix()
-    if path == f"{unit_name(path)}.py" and layout.entry(unit_name(path)) == unit_name(path):
-        return f"components/{path} is hidden by the folder of the same name. Remove one of them."
-    error = outline(path, change.content or b"").error
-    return error and f"{change.target}, {error}"

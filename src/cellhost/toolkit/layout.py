@@ -15,6 +15,8 @@ from cellhost.discovery.syntax import outline
 from cellhost.toolkit.paths import real_path
 
 SKILLS = "skills"
+UNREADABLE = "/"
+"""What `reach` gives for the imports of a unit that can't be read. No unit has this name."""
 
 _MAX_HOPS = 40
 
@@ -45,19 +47,20 @@ class Layout:
     def code(self, name: str) -> dict[str, bytes]:
         """The Python files of a unit, by path under the folder. Both `name.py` and `name/` count."""
         paths = [f"{name}.py"]
-        with suppress(OSError, ValueError):
+        if os.path.isdir(self.folder / name):
             paths += [f"{name}/{path}" for path in python_files(str(self.folder / name))]
-        found = {}
-        for path in filter(lambda path: os.path.isfile(self.folder / path), paths):
-            with suppress(OSError):
-                found[path] = (self.folder / path).read_bytes()
-        return found
+        return {path: (self.folder / path).read_bytes() for path in paths if os.path.isfile(self.folder / path)}
 
     def reach(self, names: Iterable[str]) -> set[str]:
         """These units and all that they import, directly or not, whether or not it exists yet."""
         found = set(pending := list(names))
         for name in pending:
-            for path, content in self.code(name).items():
+            try:
+                code = self.code(name)
+            except OSError:
+                found.add(UNREADABLE)
+                continue
+            for path, content in code.items():
                 new = imports_of(path, content) - found
                 found |= new
                 pending += new

@@ -52,8 +52,9 @@ def render_package(name: str, description: str = "", commands: Items = (), modul
     }
     imports = f"\nfrom . import {', '.join(helpers)}\n" if helpers else ""
     main = f"{name}/__init__.py"
+    # On one line, a helper's docstring can't pass for a header that asks for packages.
     return {main: _render(name, description, commands, f"components/{main}", imports)} | {
-        f"{name}/{module}.py": _docstring(_plain(about) or f"Helpers of {name}.", "") + "\n"
+        f"{name}/{module}.py": _docstring(" ".join(_plain(about).split()) or f"Helpers of {name}.", "") + "\n"
         for module, about in helpers.items()
     }
 

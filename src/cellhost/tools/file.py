@@ -15,7 +15,7 @@ from msgspec import Meta
 from cellhost.cell import BaseCell
 from cellhost.context import cancelled
 from cellhost.errors import CallError, Result
-from cellhost.toolkit.cells import Change, change_cells, touches_cells
+from cellhost.toolkit.changes import Change, NewFolder, change_cells, touches_cells
 from cellhost.tools import text
 from cellhost.tools.places import Place, Places
 from cellhost.worker.protocol import MEGABYTE
@@ -118,8 +118,7 @@ class File(BaseCell):
             result = self._change([place], lambda: [Change(*place, None, recursive)])
         elif action == "mkdir":
             place = places.to_change(path)
-            place.root.mkdir(place.path, parents=parents)
-            result = {}
+            result = self._change([place], lambda: [NewFolder(*place, None, parents)])
         elif action == "exists":
             place = places.to_read(path)
             status = place.root.stat(place.path)
