@@ -3,7 +3,7 @@
 import json
 import mimetypes
 from collections.abc import Callable
-from email.message import EmailMessage
+from email.message import Message
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -13,7 +13,8 @@ from msgspec import Struct
 
 from cellhost import CallError, CellhostError
 from cellhost.toolkit.chat_api import MIB, Refusal, path_part, peek, read, send_once, transfer_seconds, unexpected
-from cellhost.toolkit.chat_files import BaseUrl, ChatFilesCell, ChatSettings
+from cellhost.toolkit.chat_files import ChatFilesCell, ChatSettings
+from cellhost.toolkit.config import BaseUrl
 from cellhost.toolkit.downloads import Downloads
 from cellhost.toolkit.tokens import TokenCache, TokenRejected
 
@@ -225,7 +226,7 @@ def _asked_wait(reply: "Reply") -> float | None:
 
 
 def _given_name(reply: "Reply", key: str) -> str:
-    headers = EmailMessage()
+    headers = Message()
     headers["Content-Disposition"] = reply.headers.get("content-disposition", "attachment")
     kind = reply.headers.get("content-type", "").partition(";")[0]
     extension = mimetypes.guess_extension(kind) if kind.startswith("image/") else None

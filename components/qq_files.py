@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from cellhost import CallError, CellhostError
 from cellhost.toolkit.chat_api import MIB, Refusal, path_part, peek, read, send_once, transfer_seconds
-from cellhost.toolkit.chat_files import BaseUrl, ChatFilesCell, ChatSettings, Outgoing
+from cellhost.toolkit.chat_files import ChatFilesCell, ChatSettings, Outgoing
+from cellhost.toolkit.config import BaseUrl
 from cellhost.toolkit.downloads import digest
 from cellhost.toolkit.tokens import TokenCache, TokenRejected
 
@@ -174,13 +175,20 @@ class QQFiles(ChatFilesCell[Settings]):
         file.seek(0)
         for part in sorted(plan.parts, key=lambda part: part.index):  # They may count from 0 or from 1.
             data = file.read(part.block_size or plan.block_size)
-            http.request(
-                "PUT", part.presigned_url, content=data, seconds=transfer_seconds(len(data))
-            ).raise_for_status()
+            self._put(http, part.presigned_url, data)
             done = {"part_index": part.index, "block_size": str(len(data)), "md5": hashlib.md5(data).hexdigest()}
             self._finish_part(http, chat, {"upload_id": plan.upload_id} | done, plan.upload_config or plan)
             self.report_progress(f"Uploading {outgoing.name}", file.tell(), outgoing.size)
+        if file.tell() < outgoing.size:
+            raise CellhostError(
+                f"QQ asked for only {file.tell():,} of the {outgoing.size:,} bytes, so nothing was sent."
+            )
         return plan.upload_id
+
+    def _put(self, http: "Http", url: str, data: bytes) -> None:
+        settings = self.settings
+        storage = self.uploader(http, url, settings.allow_private, settings.base_url, settings.token_url)
+        storage.request("PUT", url, content=data, seconds=transfer_seconds(len(data))).raise_for_status()
 
     def _finish_part(self, http: "Http", chat: str, part: dict[str, Any], patience: Patience) -> None:
         deadline = time.monotonic() + min(patience.retry_timeout, 600)

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from cellhost import CallError, CellhostError
 from cellhost.toolkit.chat_api import MIB, Refusal, peek, read, send_once, transfer_seconds, unexpected
-from cellhost.toolkit.chat_files import BaseUrl, ChatFilesCell, ChatSettings, Outgoing
+from cellhost.toolkit.chat_files import ChatFilesCell, ChatSettings, Outgoing
+from cellhost.toolkit.config import BaseUrl
 from cellhost.toolkit.paths import Root
 
 if TYPE_CHECKING:

@@ -6,14 +6,15 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from cellhost import CallError, CellhostError, __version__
 from cellhost.toolkit.chat_api import MIB, Refusal, read, send_once, transfer_seconds
-from cellhost.toolkit.chat_files import BaseUrl, ChatFilesCell, ChatSettings, Outgoing
+from cellhost.toolkit.chat_files import ChatFilesCell, ChatSettings, Outgoing
+from cellhost.toolkit.config import BaseUrl
 from cellhost.toolkit.downloads import digest
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class WeixinFiles(ChatFilesCell[Settings]):
 
     def _cmd_download(
         self,
-        encrypt_query_param: str,
+        encrypt_query_param: Annotated[str, Meta(max_length=8000)],
         aes_key: str,
         filename: str | None = None,
         folder: str = "",
@@ -161,9 +162,11 @@ class WeixinFiles(ChatFilesCell[Settings]):
         if not (ticket.upload_full_url or ticket.upload_param):
             raise CellhostError("Weixin gave no address to upload the file to.")
         http.redactor.add(ticket.upload_param)
-        reply = http.request(
+        url = ticket.upload_full_url or self._cdn("upload", encrypted_query_param=ticket.upload_param, filekey=filekey)
+        cdn = self.uploader(http, url, self.settings.allow_private, self.settings.base_url, self.settings.cdn_url)
+        reply = cdn.request(
             "POST",
-            ticket.upload_full_url or self._cdn("upload", encrypted_query_param=ticket.upload_param, filekey=filekey),
+            url,
             content=ciphertext,
             headers={"Content-Type": "application/octet-stream", "Content-Length": str(ciphertext.size)},
             seconds=transfer_seconds(ciphertext.size),

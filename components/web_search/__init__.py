@@ -1,5 +1,6 @@
 """Searches the web, with no key or with SearXNG or Tavily. Try it: cellhost call web_search.search keywords=landlock"""
 
+import os
 import threading
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -38,18 +39,24 @@ class WebSearch(BaseCell):
             time_range: Only pages this recent. Leave it out for any age.
             engine: The engine to try first, such as duckduckgo.
         """
-        from .query import Options, Query
-        from .searcher import Searcher
+        from .query import Query
 
         if not keywords.strip():
             raise CallError("invalid_arguments", "`keywords` is empty. Say what to search for.")
-        with self._lock:
-            searcher = self._searcher = self._searcher or Searcher(read_config(self, Options))
         query = Query(" ".join(keywords.split()), max_results, "day" if time_range == "hour" else time_range)
         notes = ["No engine can search the last hour, so this is the last day."] if time_range == "hour" else []
-        return searcher.search(query, engine.strip().lower(), notes, self.current_call().cancellation)
+        return self._ready().search(query, engine.strip().lower(), notes, self.current_call().cancellation)
 
     def _cmd_close(self) -> dict[str, Any]:
         """Forget the results of recent searches."""
         self._searcher = None
         return {"success": True, "message": "Recent results are forgotten."}
+
+    def _ready(self) -> "Searcher":
+        from .query import Options
+        from .searcher import Searcher
+
+        fallbacks = {key: os.environ.get(key.upper()) for key in ("searxng_url", "tavily_api_key")}
+        with self._lock:
+            searcher = self._searcher = self._searcher or Searcher(read_config(self, Options, **fallbacks))
+        return searcher

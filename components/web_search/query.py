@@ -1,20 +1,20 @@
 """What every engine takes and gives."""
 
-import os
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from cellhost import CallError, Cancellation
+from cellhost.toolkit.config import BaseUrl
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
     """What `cells.web_search` in settings.yaml can hold."""
 
-    searxng_url: str = field(default_factory=lambda: os.environ.get("SEARXNG_URL", ""))
-    tavily_api_key: str = field(default_factory=lambda: os.environ.get("TAVILY_API_KEY", ""))
-    tavily_url: str = "https://api.tavily.com"
+    searxng_url: BaseUrl | None = None
+    tavily_api_key: str = ""
+    tavily_url: BaseUrl = "https://api.tavily.com"
     engines: list[str] = []
     region: Annotated[str, Meta(pattern="^[a-z]{2}-[a-z]{2,3}$")] = "us-en"
     timeout: Annotated[int, Meta(gt=0, le=3600)] = 10

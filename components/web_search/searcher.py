@@ -11,6 +11,7 @@ from .query import Blocked, Engine, Hit, Options, Query
 from .services import searxng, tavily
 
 _MEMORY_SECONDS = 300
+_MAX_URL = 2000
 _MAX_TITLE = 300
 _MAX_SNIPPET = 500
 
@@ -90,7 +91,7 @@ def _tidy(hits: list[Hit]) -> list[dict[str, str]]:
     """Each web URL once, with texts of modest length."""
     results: dict[str, dict[str, str]] = {}
     for url, title, snippet in hits:
-        if url.startswith(("http://", "https://")) and url not in results:
+        if url.startswith(("http://", "https://")) and len(url) <= _MAX_URL and url not in results:
             title, snippet = " ".join(title.split()), " ".join(snippet.split())
             results[url] = {"url": url, "title": title[:_MAX_TITLE], "snippet": snippet[:_MAX_SNIPPET]}
     return list(results.values())

@@ -1,10 +1,9 @@
 """The engines that have an API: SearXNG and Tavily."""
 
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from cellhost import CallError, Cancellation
-from cellhost.toolkit.http import Http, Reply
+from cellhost.toolkit.http import Http, Reply, web_url
 from cellhost.toolkit.redaction import Redactor
 
 from .query import Blocked, Hit, Options, Query
@@ -14,9 +13,8 @@ _REFUSALS = (403, 429, 432, 433)
 
 
 def searxng(query: Query, options: Options, cancellation: Cancellation) -> list[Hit]:
-    login = urlsplit(options.searxng_url)
-    http = Http("SearXNG", redactor=Redactor(unquote(login.password or "")), cancellation=cancellation)
-    url = options.searxng_url.strip().rstrip("/").removesuffix("/search") + "/search"
+    url = f"{options.searxng_url}".removesuffix("/search") + "/search"
+    http = Http("SearXNG", redactor=Redactor(web_url(url).password), cancellation=cancellation)
     parameters = {"q": query.keywords, "format": "json"} | _time_range(query)
 
     def page(number: int) -> list[Hit]:
@@ -43,10 +41,10 @@ def searxng(query: Query, options: Options, cancellation: Cancellation) -> list[
 
 
 def tavily(query: Query, options: Options, cancellation: Cancellation) -> list[Hit]:
-    key = options.tavily_api_key.strip()
+    key = options.tavily_api_key
     http = Http("Tavily", redactor=Redactor(key), cancellation=cancellation)
     body = {"query": query.keywords, "max_results": query.max_results} | _time_range(query)
-    url = options.tavily_url.rstrip("/") + "/search"
+    url = f"{options.tavily_url}/search"
     reply = _ask(http, "POST", url, options, json=body, headers={"Authorization": f"Bearer {key}"})
     if reply.status == 401:
         raise reply.error(" (check `cells.web_search.tavily_api_key` or TAVILY_API_KEY)")

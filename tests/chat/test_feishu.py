@@ -96,6 +96,12 @@ def test_the_message_comes_from_the_context(bot, service):
     assert sorted(bot.saved().values()) == [b"current", b"earlier"]
 
 
+@pytest.mark.parametrize(("given", "name"), [("filename=my report.pdf", "my report.pdf"), ("filename*", "file_v3_0")])
+def test_a_sloppy_content_disposition_still_names_the_file(bot, service, given, name):
+    service.fail("download", Reply(b"x", headers={"Content-Disposition": f"attachment; {given}"}))
+    assert bot.call("download", **service.receive(b"x"))["filename"] == name
+
+
 def test_the_bots_own_upload_needs_no_message(bot, service):
     assert bot.send()["success"]
     assert bot.call("download", file_key="file_own_0")["success"]

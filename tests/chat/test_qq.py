@@ -73,9 +73,34 @@ def test_a_part_is_given_up_when_the_service_says(bot, service, large, config):
 
 
 def test_a_refused_part_does_not_leak_its_signature(bot, service, large):
-    service.fail("put_part", Reply(f"<Resource>{service.url}/storage?sign=presigned-secret</Resource>".encode(), 403))
+    service.fail("put_part", Reply(b"<Resource>/storage?sign=presigned-secret</Resource>", 403))
     assert "403" in error_of(bot.send("large.bin"))
     assert service.seen("finish_part") == service.seen("send") == []
+
+
+def test_a_part_goes_to_no_private_host_but_a_configured_or_allowed_one(bot, service, large):
+    bot.configure(allow_private=None)
+    assert bot.send("large.bin")["success"]
+
+    service.storage_url = service.url.replace("127.0.0.1", "localhost")
+    assert "cells.qq_files.allow_private" in error_of(bot.send("large.bin"), "denied")
+    service.storage_url = "storage"
+    assert "QQ gave an upload address" in error_of(bot.send("large.bin"))
+    assert len(service.seen("put_part")) == 3
+
+    service.storage_url = service.url.replace("127.0.0.1", "localhost")
+    bot.configure(allow_private=["localhost"])
+    assert bot.send("large.bin")["success"]
+
+
+def test_parts_that_leave_out_the_end_of_the_file_send_nothing(bot, service, large):
+    def drop_last_part(serve):
+        plan = serve().body
+        return Reply(plan | {"parts": plan["parts"][1:]})
+
+    service.fail("prepare", drop_last_part)
+    assert "only 4,194,304 of the 5,000,001 bytes" in error_of(bot.send("large.bin"))
+    assert service.seen("upload") == []
 
 
 def test_replies_give_way_to_a_push_when_they_run_out_or_expire(bot, service):

@@ -54,6 +54,12 @@ def test_a_call_never_borrows_the_chat_of_another_call_or_service(bot, service):
     assert len(service.delivered) == 1
 
 
+@pytest.mark.parametrize("kind", ["private", "c2c"])
+def test_a_private_chats_file_never_goes_to_a_group(bot, service, kind):
+    assert bot.send(chat={"message_type": kind, "user_id": service.user, "group_id": "oc_other"})["success"]
+    assert [sent.to for sent in service.delivered] == [service.user]
+
+
 def test_another_recipient_needs_a_yes_each_time(bot, service):
     asked = []
 

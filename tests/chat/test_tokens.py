@@ -94,5 +94,8 @@ def test_tokens_can_come_from_another_host(bot, service):
 def test_a_send_that_is_never_confirmed_says_so(bot, service):
     service.fail("send", *[lose_reply] * 3)
 
-    assert "may have arrived" in error_of(bot.send())
+    error = error_of(bot.send())
+
+    assert "may have arrived" in error
+    assert "not sent again" not in error
     assert (len(service.seen("send")), len(service.delivered)) == (3, 1)

@@ -85,6 +85,24 @@ def test_either_kind_of_upload_address_will_do(bot, service):
     assert len(service.delivered) == 2
 
 
+def test_an_upload_goes_to_no_private_host_but_a_configured_or_allowed_one(bot, service):
+    bot.configure(allow_private=None)
+    assert bot.send()["success"]
+
+    service.upload_url = service.url.replace("127.0.0.1", "localhost")
+    assert "cells.weixin_files.allow_private" in error_of(bot.send(), "denied")
+    assert len(service.seen("upload")) == 1
+
+    for settings in ({"allow_private": ["localhost"]}, {"allow_private": None, "cdn_url": service.upload_url}):
+        bot.configure(**settings)
+        assert bot.send()["success"]
+
+
+def test_an_endless_parameter_is_refused_first(bot, service):
+    error_of(bot.call("download", encrypt_query_param="x" * 8001, aes_key=KEY.hex()), "invalid_arguments")
+    assert service.requests == []
+
+
 def test_the_cdn_gets_three_tries_unless_it_refuses(bot, service):
     def refuse_ticket(serve):
         ticket = service.requests[-1].query["encrypted_query_param"]

@@ -103,10 +103,12 @@ def resolve_to_loopback(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **options: real("127.0.0.1", *rest, **options))
 
 
-def caller(home, tool, **config):
-    """Open a host with these settings for a tool, and give a function that calls the tool's commands."""
+def caller(home, tool, host=None, **config):
+    """Open a host, or reload one, with these settings for a tool. Gives a function that calls the tool's commands."""
     home.settings(json.dumps({"cells": {tool: config}}))
-    host = home.host()
+    if host:
+        host.reload()
+    host = host or home.host()
 
     def call(command, session_id=None, cancellation=None, **arguments):
         return host.call(tool, {"command": command, **arguments}, session_id=session_id, cancellation=cancellation)

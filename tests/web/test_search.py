@@ -7,7 +7,7 @@ import pytest
 from ddgs.http_client import HttpClient
 
 from cellhost import Cancellation
-from support.web import caller, reply
+from support.web import reply
 
 KEY = "tvly-not-a-real-key"
 DUCKDUCKGO, STARTPAGE, YAHOO = "/html.duckduckgo.com", "/www.startpage.com", "/search.yahoo.com"
@@ -83,7 +83,7 @@ def test_it_works_with_no_key_and_no_time_range(web, site):
 def test_links_are_unwrapped_whole_and_adverts_dropped(web, site):
     wrapped, direct = "https://a.test/C%23?x=1&y=2", "https://a.test/a%20b%2Fc"
     links = [f"//duckduckgo.com/l/?uddg={quote(wrapped, safe='')}&rut=1", "https://duckduckgo.com/y.js?ad=1"]
-    site.serve(DUCKDUCKGO, duckduckgo(*links, direct, direct, "javascript:void(0)"))
+    site.serve(DUCKDUCKGO, duckduckgo(*links, direct, direct, "javascript:void(0)", direct + "x" * 2000))
     assert [hit["url"] for hit in web("search", keywords="c#")["results"]] == [wrapped, direct]
 
 
@@ -145,12 +145,11 @@ def test_a_cancelled_search_tries_no_further_engine(web, site):
     assert {visit.route for visit in site.visits} == {DUCKDUCKGO}
 
 
-def test_tavily_with_a_key_from_the_environment(home, site, monkeypatch):
-    monkeypatch.setenv("TAVILY_API_KEY", KEY)
+def test_tavily_with_a_key_from_the_environment(configured, site, monkeypatch):
+    monkeypatch.setenv("TAVILY_API_KEY", f"{KEY}\n")
+    monkeypatch.setenv("SEARXNG_URL", "")
     site.serve("/search", reply("oops", 502), tavily)
-    result = caller(home, "web_search", tavily_url=site.url())(
-        "search", keywords="x", max_results=20, time_range="hour"
-    )
+    result = configured("web_search", tavily_url=site.url())("search", keywords="x", max_results=20, time_range="hour")
     assert (result["engine"], result["time_range"], len(result["results"])) == ("tavily", "day", 20)
     assert "last day" in result["hint"]
 
@@ -165,21 +164,21 @@ def test_tavily_with_a_key_from_the_environment(home, site, monkeypatch):
         (reply({"results": None}), "failed", "without a list"),
     ],
 )
-def test_a_tavily_failure_is_named_and_the_next_engine_answers(home, site, caplog, answer, outcome, cause):
+def test_a_tavily_failure_is_named_and_the_next_engine_answers(configured, site, caplog, answer, outcome, cause):
     caplog.set_level(logging.DEBUG)
     site.serve("/search", answer)
     site.serve(DUCKDUCKGO, duckduckgo("https://a.test/"))
-    result = caller(home, "web_search", tavily_url=site.url(), tavily_api_key="tvly-wrong")("search", keywords="x")
+    result = configured("web_search", tavily_url=site.url(), tavily_api_key="tvly-wrong")("search", keywords="x")
     assert result["engine_health"] == {"tavily": outcome, "duckduckgo": "ok"}
     assert cause in result["problems"]["tavily"]
     assert "tvly-wrong" not in json.dumps(result) + caplog.text
     assert [visit.headers["Authorization"] for visit in site.visits] == ["Bearer tvly-wrong", None]
 
 
-def test_searxng_pages_on_and_keeps_its_login_out_of_the_log(home, site, caplog):
+def test_searxng_pages_on_and_keeps_its_login_out_of_the_log(configured, site, caplog):
     caplog.set_level(logging.DEBUG)
     site.serve("/search", searxng)
-    web = caller(home, "web_search", searxng_url=site.url(host="me:hush@127.0.0.1"))
+    web = configured("web_search", searxng_url=site.url(host="me:hush@127.0.0.1"))
     result = web("search", keywords="pools", max_results=12, time_range="month")
     assert [hit["url"] for hit in result["results"]] == [f"https://a.test/{n}" for n in range(12)]
     assert [(visit.query["pageno"], visit.query["time_range"]) for visit in site.visits] == [
@@ -198,13 +197,19 @@ def test_searxng_pages_on_and_keeps_its_login_out_of_the_log(home, site, caplog)
         (reply({"results": [], "unresponsive_engines": [["google", "CAPTCHA"]]}), "CAPTCHA"),
     ],
 )
-def test_a_blocked_searxng_is_the_only_engine_asked_if_so_set(home, site, answer, cause):
-    web = caller(home, "web_search", searxng_url=site.serve("/search", answer), engines=["searxng"])
+def test_a_blocked_searxng_is_the_only_engine_asked_if_so_set(configured, site, answer, cause):
+    web = configured("web_search", searxng_url=site.serve("/search", answer), engines=["searxng"])
     result = web("search", keywords="pools", engine="duckduckgo")
     assert cause in result["error"]
     assert result["engine_health"] == {"searxng": "blocked"}
     assert len(site.visits) == 1
 
 
-def test_a_listed_engine_that_is_not_set_up(home):
-    assert "tavily needs" in caller(home, "web_search", engines=["tavily"])("search", keywords="x")["error"]
+def test_a_listed_engine_that_is_not_set_up(configured):
+    assert "tavily needs" in configured("web_search", engines=["tavily"])("search", keywords="x")["error"]
+
+
+def test_a_mistyped_searxng_url_sends_the_query_nowhere_else(web, site, monkeypatch):
+    monkeypatch.setenv("SEARXNG_URL", site.url().removeprefix("http://"))
+    assert "searxng_url" in web("search", keywords="x")["error"]
+    assert site.visits == []

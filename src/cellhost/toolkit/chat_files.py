@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePath
 from tempfile import TemporaryFile
@@ -15,13 +16,15 @@ from cellhost.cell import BaseCell
 from cellhost.context import Approval
 from cellhost.errors import CallError, CellhostError, shorten
 from cellhost.toolkit.chat_api import MIB, transfer_seconds
+from cellhost.toolkit.config import read_config
 from cellhost.toolkit.downloads import Downloads
 from cellhost.toolkit.paths import Root, safe_filename
 
 if TYPE_CHECKING:
     from cellhost.toolkit.http import Http, Reply
 
-BaseUrl = Annotated[str, msgspec.Meta(pattern=r"^https?://[^\s/?#]+")]
+_CHAT_KEYS = {"group": ["group_id"], "guild": ["channel_id"], "private": ["user_id"], "c2c": ["user_id"]}
+"""Which id names the chat, for each `message_type`."""
 
 
 class ChatSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -68,13 +71,7 @@ class ChatFilesCell(BaseCell, Generic[_Settings]):
 
     @cached_property
     def settings(self) -> _Settings:
-        """`config`, checked. Keys are often pasted with a line break, and URLs with a last slash."""
-        given = {key: _tidy(key, value) for key, value in self.config.items() if value is not None}
-        try:
-            return msgspec.convert(given, self.settings_type, strict=False)
-        except msgspec.ValidationError as error:
-            reason = str(error).replace("$.", "")
-            raise CellhostError(f"The user must mend cells.{self.cell_name} in settings.yaml: {reason}.") from None
+        return read_config(self, self.settings_type)
 
     @property
     def chat(self) -> Mapping[str, Any]:
@@ -86,9 +83,7 @@ class ChatFilesCell(BaseCell, Generic[_Settings]):
     def chat_id(self) -> str | None:
         """The chat that this call came from. In a group that is the group, and never the member who wrote."""
         chat = self.chat
-        keys = {"group": ["group_id"], "guild": ["channel_id"]}.get(
-            chat.get("message_type") or "", ["group_id", "channel_id", "user_id"]
-        )
+        keys = _CHAT_KEYS.get(chat.get("message_type") or "", ["group_id", "channel_id", "user_id"])
         return next((str(chat[key]) for key in ("target_id", *keys) if chat.get(key)), None)
 
     def http(self, *secrets: str | None) -> "Http":
@@ -105,11 +100,21 @@ class ChatFilesCell(BaseCell, Generic[_Settings]):
 
     def guarded(self, http: "Http", allow_private: bool | tuple[str, ...]) -> "Http":
         """A client for a URL that the caller chose."""
-        from dataclasses import replace
-
         from cellhost.toolkit.addresses import Guard
 
         return replace(http, guard=Guard(allow_private, setting=f"cells.{self.cell_name}.allow_private"))
+
+    def uploader(self, http: "Http", url: str, allow_private: bool | tuple[str, ...], *own_urls: str | None) -> "Http":
+        """A client for an upload URL that the service handed back. Only the hosts of `own_urls` go unguarded."""
+        from cellhost.toolkit.http import web_url
+
+        try:
+            target = web_url(url)
+        except CallError:
+            raise CellhostError(f"{self.service} gave an upload address that isn't an http or https URL.") from None
+        http.redactor.add(target.query.decode())
+        is_own = target.host in (web_url(own).host for own in own_urls if own)
+        return http if is_own else self.guarded(http, allow_private)
 
     def downloads(self, folder: str = "") -> Downloads:
         return Downloads(Root(self.workspace), f"downloads/{self.platform}", folder)
@@ -162,9 +167,3 @@ class ChatFilesCell(BaseCell, Generic[_Settings]):
         question = f"Send {file} to {to!r} on {self.service}?"
         remedy = f"The user can add that id to cells.{self.cell_name}.allowed_recipients in settings.yaml."
         self.current_call().require_approval(Approval(kind="recipient", question=question, remedy=remedy))
-
-
-def _tidy(key: str, value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    return value.strip().rstrip("/") if key.endswith("_url") else value.strip()

@@ -9,12 +9,13 @@ This module loads httpx2, so import it inside a command.
 
 import io
 import json
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from functools import cached_property
+from functools import lru_cache
 from ssl import SSLCertVerificationError, SSLContext
 from typing import IO, Any, Self
 
@@ -61,7 +62,6 @@ class Reply:
     """Where the redirects ended. It may hold a secret."""
     status: int
     headers: httpx2.Headers
-    charset: str | None
     content: bytes
     """The decompressed body: empty if it went `into` a file, and only the start of an error's."""
     size: int
@@ -195,15 +195,12 @@ class Http:
         if self.cancellation.wait(seconds):
             raise cancelled()
 
-    @cached_property
-    def _tls(self) -> SSLContext:
-        return httpx2.create_ssl_context()
-
     def _client(self, seconds: float) -> httpx2.Client:
+        tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         # A proxy would resolve the name itself, out of the guard's sight. With a transport, httpx2 uses none.
-        transport = GuardedTransport(self.guard, verify=self._tls) if self.guard and not self.guard.allows_all else None
+        transport = GuardedTransport(self.guard, verify=tls) if self.guard and not self.guard.allows_all else None
         timeout = httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
-        return httpx2.Client(transport=transport, verify=self._tls, timeout=timeout)
+        return httpx2.Client(transport=transport, verify=tls, timeout=timeout)
 
     def _try(
         self, method: str, url: str, seconds: float, max_bytes: int, into: IO[bytes] | None, options: Mapping[str, Any]
@@ -216,10 +213,16 @@ class Http:
                         if method != "GET" or response.next_request is None:
                             return self._read(response, max_bytes, into, cutoff)
                     request = response.next_request
-                    web_url(str(request.url))
+                    self._check_redirect(request.url)
             except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
                 raise self._explain(error, cutoff, seconds) from None
         raise HttpError(f"{self.service} redirected more than {MAX_REDIRECTS} times.")
+
+    def _check_redirect(self, url: httpx2.URL) -> None:
+        try:
+            web_url(str(url))
+        except HttpError:
+            raise HttpError(f"{self.service} redirected to a URL that isn't valid.") from None
 
     def _read(self, response: httpx2.Response, max_bytes: int, into: IO[bytes] | None, cutoff: Cutoff) -> Reply:
         memory = io.BytesIO()
@@ -245,7 +248,6 @@ class Http:
             url=str(response.url),
             status=response.status_code,
             headers=response.headers,
-            charset=response.charset_encoding,
             content=memory.getvalue(),
             size=size,
             redact=self.redactor,
@@ -270,6 +272,12 @@ class Http:
         return Interrupted(f"{self.service} gave no whole reply: {cause}.")
 
 
+@lru_cache(maxsize=1)
+def _tls(*trusted: str | None) -> SSLContext:
+    """Loading the certificates costs more than most requests do, so it is done again only if their place changes."""
+    return httpx2.create_ssl_context()
+
+
 def _is_bad_certificate(error: BaseException | None) -> bool:
     while error and not isinstance(error, SSLCertVerificationError):
         error = error.__cause__ or error.__context__
@@ -277,5 +285,5 @@ def _is_bad_certificate(error: BaseException | None) -> bool:
 
 
 def _unknown(error: HttpError) -> DeliveryUnknown:
-    message = f"{error} It is unknown whether the request was delivered, so it was not sent again."
+    message = f"{error} It is unknown whether the request was delivered."
     return DeliveryUnknown(message, error.error_type, status=error.status)

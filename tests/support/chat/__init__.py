@@ -14,17 +14,19 @@ CONTENT = bytes(range(256)) * 5 + b"\r\n--end\r\n"
 class Bot:
     """A host whose one working chat cell is pointed at `service`. No result may hold one of its secrets."""
 
-    def __init__(self, home, service):
+    def __init__(self, home, host, service):
         self.home = home
+        self.host = host
         self.service = service
         self.workspace = home.path / "workspace"
         self.downloads = self.workspace / "downloads" / service.cell.removesuffix("_files")
         self.write("report.pdf", CONTENT)
-        self._write_settings({})
-        self.host = home.host()
+        self.configure()
 
     def configure(self, **settings):
-        self._write_settings(settings)
+        private = {"allow_private": ["127.0.0.1"]} if isinstance(self.service, QQ | Weixin) else {}
+        own = self.service.settings | {"retry_delay": 0} | private | settings
+        self.home.settings(json.dumps({"cells": {self.service.cell: own}}))
         self.host.reload()
 
     def write(self, name, data):
@@ -50,11 +52,6 @@ class Bot:
         """Every file under the download folder, hidden ones too."""
         files = (path for path in self.downloads.rglob("*") if path.is_file())
         return {str(path.relative_to(self.downloads)): path.read_bytes() for path in files}
-
-    def _write_settings(self, settings):
-        private = {"allow_private": ["127.0.0.1"]} if isinstance(self.service, QQ | Weixin) else {}
-        own = self.service.settings | {"retry_delay": 0} | private | settings
-        self.home.settings(json.dumps({"cells": {self.service.cell: own}}))
 
 
 def error_of(result, kind="exception"):

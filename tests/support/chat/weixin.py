@@ -40,6 +40,7 @@ class Weixin(Service):
         super().__init__()
         self.logged_in = True
         self.offers = ("upload_full_url", "upload_param")
+        self.upload_url = self.url
         self.files = {}
         self._tickets = {}
         self.settings = {"bot_token": "weixin-bot-token", "base_url": self.url, "cdn_url": f"{self.url}/c2c"}
@@ -68,7 +69,7 @@ class Weixin(Service):
         self._tickets[f"ticket-secret+/{number}="] = body
         offers = {
             "upload_param": f"ticket-secret+/{number}=",
-            "upload_full_url": f"{self.url}/direct/upload?encrypted_query_param=ticket-secret%2B%2F{number}%3D",
+            "upload_full_url": f"{self.upload_url}/direct/upload?encrypted_query_param=ticket-secret%2B%2F{number}%3D",
         }
         return {name: offers[name] for name in self.offers}
 
