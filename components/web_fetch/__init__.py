@@ -1,7 +1,7 @@
 """Reads web pages, over plain HTTP or in a browser. Try it: cellhost call web_fetch.fetch url=https://example.com"""
 
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Hashable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from cellhost import BaseCell, CallError
 from cellhost.toolkit.config import read_config
+from cellhost.toolkit.rights import Rights
 
 from .options import Options
 
@@ -43,7 +44,6 @@ class WebFetch(BaseCell):
         keyword: str | None = None,
         wait_time: float = 3,
         whole_page: bool = False,
-        session_id: str | None = None,
     ) -> dict[str, Any]:
         """Get a URL's main text as Markdown, a page at a time, or search it.
 
@@ -57,10 +57,10 @@ class WebFetch(BaseCell):
         """
         if action == "goto" and page is None:
             raise CallError("invalid_arguments", "goto needs `page`.")
-        fetcher = self._http()
-        reader = fetcher.readers.get(session_id)
+        fetcher, conversation = self._http(), self._conversation()
+        reader = fetcher.readers.get(conversation)
         if url and (action == "open" or not reader or not reader.shows(url, whole_page)):
-            reader = fetcher.open(url, whole_page, session_id, self.current_call().cancellation)
+            reader = fetcher.open(url, whole_page, conversation, self.current_call().cancellation)
         if not reader:
             raise CallError("invalid_arguments", "No page has been fetched in this conversation. Give `url`.")
         if action == "search" or (action == "open" and keyword):
@@ -99,7 +99,6 @@ class WebFetch(BaseCell):
         keyword: str | None = None,
         wait_time: float = 3,
         page: PageNumber | None = None,
-        session_id: str | None = None,
     ) -> dict[str, Any]:
         """Open a URL in the browser and give its visible text; scroll gives more.
 
@@ -110,7 +109,7 @@ class WebFetch(BaseCell):
             wait_time: The most seconds that a browser waits for the page to settle.
             page: Which page of the text, from 1.
         """
-        async with self._tab(session_id, wait_time, create=bool(url)) as tab:
+        async with self._tab(wait_time, create=bool(url)) as tab:
             if url:
                 await tab.open(url, again=action == "open")
             if action == "find" or (action == "open" and keyword):
@@ -119,24 +118,22 @@ class WebFetch(BaseCell):
                 return await tab.tree(page or 1)
             return await tab.scroll() if action == "scroll" else await tab.text(page or 1)
 
-    async def _cmd_find_in_page(self, keyword: str, session_id: str | None = None) -> dict[str, Any]:
+    async def _cmd_find_in_page(self, keyword: str) -> dict[str, Any]:
         """Search the browser's page.
 
         Args:
             keyword: The text to look for, in any case.
         """
-        async with self._tab(session_id) as tab:
+        async with self._tab() as tab:
             return await tab.find(keyword)
 
-    async def _cmd_get_element_tree(
-        self, page: PageNumber | None = None, session_id: str | None = None
-    ) -> dict[str, Any]:
+    async def _cmd_get_element_tree(self, page: PageNumber | None = None) -> dict[str, Any]:
         """List the browser page's links, buttons and fields, each with a ref.
 
         Args:
             page: Which page of the text, from 1.
         """
-        async with self._tab(session_id) as tab:
+        async with self._tab() as tab:
             return await tab.tree(page or 1)
 
     async def _cmd_control(
@@ -147,7 +144,6 @@ class WebFetch(BaseCell):
         x: int | None = None,
         y: int | None = None,
         wait_after: float = 1.0,
-        session_id: str | None = None,
     ) -> dict[str, Any]:
         """Click, type or move about in the browser's page.
 
@@ -159,40 +155,41 @@ class WebFetch(BaseCell):
             y: Pixels from the top to click or hover at, or to scroll down by.
             wait_after: Seconds to let the page react.
         """
-        async with self._tab(session_id, wait_after) as tab:
+        async with self._tab(wait_after) as tab:
             return await tab.control(action, selector, value, x, y)
 
-    async def _cmd_execute_script(
-        self, script: str, wait_after: float = 1.0, session_id: str | None = None
-    ) -> dict[str, Any]:
+    async def _cmd_execute_script(self, script: str, wait_after: float = 1.0) -> dict[str, Any]:
         """Run JavaScript in the browser's page.
 
         Args:
             script: An expression, or statements that may use return and await.
             wait_after: Seconds to let the page react.
         """
-        async with self._tab(session_id, wait_after) as tab:
+        async with self._tab(wait_after) as tab:
             return await tab.run(script)
 
-    async def _cmd_get_screenshot(
-        self, full_page: bool = False, selector: str | None = None, session_id: str | None = None
-    ) -> dict[str, Any]:
+    async def _cmd_get_screenshot(self, full_page: bool = False, selector: str | None = None) -> dict[str, Any]:
         """Save a PNG of the browser's page in the workspace.
 
         Args:
             full_page: Include what is scrolled out of view.
             selector: A ref from get_element_tree (e5), a CSS selector, or text=Its words.
         """
-        async with self._tab(session_id) as tab:
+        async with self._tab() as tab:
             return await tab.screenshot(self.workspace, full_page, selector)
 
-    async def _cmd_close(self, session_id: str | None = None) -> dict[str, Any]:
+    async def _cmd_close(self) -> dict[str, Any]:
         """Forget this conversation's pages and cookies."""
         if self._fetcher:
-            self._fetcher.readers.forget(session_id)
+            self._fetcher.readers.forget(self._conversation())
         if self._browser:
-            await self._browser.close(session_id)
+            await self._browser.close(self._conversation())
         return {"success": True, "message": "This conversation's pages are closed."}
+
+    def _conversation(self) -> Hashable:
+        """Whose pages and cookies a call uses. With no session, as in a sub-agent, its loop and its user tell."""
+        call = self.current_call()
+        return (call.parent, Rights.of(call).identity) if call.session_id is None else call.session_id
 
     def _http(self) -> "Fetcher":
         from .fetcher import Fetcher
@@ -201,9 +198,7 @@ class WebFetch(BaseCell):
             self._fetcher = self._fetcher or Fetcher(read_config(self, Options))
             return self._fetcher
 
-    def _tab(
-        self, session_id: str | None, wait: float = 0, *, create: bool = False
-    ) -> AbstractAsyncContextManager["Tab"]:
+    def _tab(self, wait: float = 0, *, create: bool = False) -> AbstractAsyncContextManager["Tab"]:
         """Async commands share one event loop, so the browser needs no lock here."""
         try:
             from .browser import Browser
@@ -213,4 +208,4 @@ class WebFetch(BaseCell):
             message = "This command needs a browser: pip install 'cellhost[browser]'. `fetch` works without one."
             raise CallError("exception", message) from None
         self._browser = self._browser or Browser(read_config(self, Options))
-        return self._browser.tab(session_id, min(max(wait, 0), 30), create=create)
+        return self._browser.tab(self._conversation(), min(max(wait, 0), 30), create=create)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Hashable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -52,14 +52,14 @@ class Browser:
         self._running = AsyncExitStack()
         self._chromium: playwright.Browser | None = None
         self._failures: Mapping[str, CallError] = {}
-        self._sessions: dict[str | None, _Session] = {}
+        self._sessions: dict[Hashable, _Session] = {}
         """The least recently used comes first."""
 
     @asynccontextmanager
-    async def tab(self, session_id: str | None, wait: float, *, create: bool) -> AsyncIterator[Tab]:
+    async def tab(self, conversation: Hashable, wait: float, *, create: bool) -> AsyncIterator[Tab]:
         """The conversation's tab, for one command that may take the time limit plus its own `wait`."""
         # Shielded, since a start that is cut short would leave processes behind.
-        session = await asyncio.shield(self._session(session_id, create))
+        session = await asyncio.shield(self._session(conversation, create))
         session.users += 1
         try:
             async with session.turn, asyncio.timeout(self._options.timeout + wait):
@@ -69,17 +69,17 @@ class Browser:
             timed_out = isinstance(error, playwright.TimeoutError)
             raise CallError("timeout" if timed_out else "exception", f"In the browser: {_summary(error)}") from None
         except TimeoutError:  # A script may be spinning, and only closing the page stops it.
-            await self.close(session_id)
+            await self.close(conversation)
             message = f"The page did not answer within {self._options.timeout:g} s, and was closed."
             raise CallError("timeout", message) from None
         finally:
             session.users -= 1
-            if self._sessions.get(session_id) is session:
-                self._renew(session_id, session)
+            if self._sessions.get(conversation) is session:
+                self._renew(conversation, session)
 
-    async def close(self, session_id: str | None) -> None:
+    async def close(self, conversation: Hashable) -> None:
         async with self._changing:
-            await self._drop(session_id)
+            await self._drop(conversation)
             if not self._sessions:
                 await self._quit()
 
@@ -87,19 +87,19 @@ class Browser:
         async with self._changing:
             await self._quit()
 
-    async def _session(self, session_id: str | None, create: bool) -> _Session:
+    async def _session(self, conversation: Hashable, create: bool) -> _Session:
         async with self._changing:
             if self._chromium and not self._chromium.is_connected():
                 await self._quit()
-            if session_id in self._sessions and not self._sessions[session_id].tab.is_open:
-                await self._drop(session_id)
-            if session_id not in self._sessions:
+            if conversation in self._sessions and not self._sessions[conversation].tab.is_open:
+                await self._drop(conversation)
+            if conversation not in self._sessions:
                 if not create:
                     if not self._sessions:
                         await self._quit()
                     raise CallError("invalid_arguments", _NO_PAGE)
-                self._renew(session_id, await self._new_session())
-            return self._sessions[session_id]
+                self._renew(conversation, await self._new_session())
+            return self._sessions[conversation]
 
     async def _new_session(self) -> _Session:
         if len(self._sessions) >= MAX_SESSIONS:
@@ -133,30 +133,30 @@ class Browser:
         )
         return await self._running.enter_async_context(chromium)
 
-    def _renew(self, session_id: str | None, session: _Session) -> None:
-        self._forget(session_id)
-        self._sessions[session_id] = session
-        session.expiry = asyncio.create_task(self._expire(session_id, session))
+    def _renew(self, conversation: Hashable, session: _Session) -> None:
+        self._forget(conversation)
+        self._sessions[conversation] = session
+        session.expiry = asyncio.create_task(self._expire(conversation, session))
 
-    async def _expire(self, session_id: str | None, session: _Session) -> None:
+    async def _expire(self, conversation: Hashable, session: _Session) -> None:
         await asyncio.sleep(self._options.browser_idle_timeout)
         if not session.users:
             session.expiry = None  # Closing must not cancel this very task.
-            await self.close(session_id)
+            await self.close(conversation)
 
-    def _forget(self, session_id: str | None) -> _Session | None:
-        if (session := self._sessions.pop(session_id, None)) and session.expiry:
+    def _forget(self, conversation: Hashable) -> _Session | None:
+        if (session := self._sessions.pop(conversation, None)) and session.expiry:
             session.expiry.cancel()
         return session
 
-    async def _drop(self, session_id: str | None) -> None:
-        if session := self._forget(session_id):
+    async def _drop(self, conversation: Hashable) -> None:
+        if session := self._forget(conversation):
             with suppress(playwright.Error):
                 await session.tab.close()
 
     async def _quit(self) -> None:
-        for session_id in list(self._sessions):
-            self._forget(session_id)
+        for conversation in list(self._sessions):
+            self._forget(conversation)
         self._chromium = None
         await self._running.aclose()
 

@@ -1,5 +1,6 @@
 """Finds the title and the text of an HTML page."""
 
+import re
 import warnings
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,6 +16,8 @@ MAX_ELEMENTS = 30_000
 """Finding the main text costs about 1 kB an element, and holds up the host's other threads."""
 
 _PROSE_BYTES = 120
+_MAX_LINK_CHARACTERS = 20_000_000
+_PAGE_END = re.compile(r"</(?:body|html)\s*>", re.IGNORECASE)
 _MARKS = {f"h{level}": "#" * level + " " for level in range(1, 7)} | {"li": "- "}
 _UNSEEN = ("script", "style", "template", "svg", "title")
 _BLOCKS = block_tags - {"td", "th", "del", "ins"} | {"html", "br", "article", "section", "main", "nav", "option"}
@@ -29,10 +32,13 @@ class Extract(NamedTuple):
 def extract(markup: str, url: str, whole_page: bool) -> Extract:
     # Without huge_tree, all that follows a few hundred unclosed tags would be dropped.
     parser = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)
+    markup = _PAGE_END.sub("", markup)  # A browser shows what follows a stray one, and lxml would drop it.
     tree = etree.fromstring(markup.encode(), parser) if markup else None
     if tree is None:
         return Extract("", "")
-    title = tree.findtext(".//title") or ""
+    title, url = str(tree.xpath("string(//title[not(ancestor::svg)])")), _base_of_links(tree, url)
+    for line_break in tree.iterfind(".//pre//br"):
+        line_break.tag, line_break.text = "span", "\n"
     if any(error.type == etree.ErrorTypes.ERR_RESOURCE_LIMIT for error in parser.error_log):
         return Extract(title, _all_text(tree, url), "The page is nested too deeply, so the end of its text is missing.")
     if whole_page:
@@ -43,6 +49,13 @@ def extract(markup: str, url: str, whole_page: bool) -> Extract:
     # Finding no main part, as in a plain manual, trafilatura keeps nearly all but drops the headings.
     lost_outline = "\n##" in whole and "\n##" not in f"\n{main}" and len(main) > len(whole) * 2 / 3
     return Extract(title, main if main and not lost_outline else whole)
+
+
+def _base_of_links(tree: html.HtmlElement, url: str) -> str:
+    """Empty, so that links stay as written, if repeating it in each would swell the text out of all measure."""
+    with suppress(ValueError):
+        url = urljoin(url, str(tree.xpath("string(//base/@href)")).strip())
+    return url if len(url) * tree.xpath("count(//a)") <= _MAX_LINK_CHARACTERS else ""
 
 
 def _main_text(tree: html.HtmlElement, url: str) -> str:

@@ -1,7 +1,7 @@
 """Gets pages over plain HTTP, and remembers where each conversation is in its last one."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -50,19 +50,19 @@ class Readers:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._readers: LRUCache[str | None, Reader] = LRUCache(_KEPT_CHARACTERS, _weight)
+        self._readers: LRUCache[Hashable, Reader] = LRUCache(_KEPT_CHARACTERS, _weight)
 
-    def get(self, session_id: str | None) -> Reader | None:
+    def get(self, conversation: Hashable) -> Reader | None:
         with self._lock:
-            return self._readers.get(session_id)
+            return self._readers.get(conversation)
 
-    def keep(self, session_id: str | None, reader: Reader) -> None:
+    def keep(self, conversation: Hashable, reader: Reader) -> None:
         with self._lock:
-            self._readers[session_id] = reader
+            self._readers[conversation] = reader
 
-    def forget(self, session_id: str | None) -> None:
+    def forget(self, conversation: Hashable) -> None:
         with self._lock:
-            self._readers.pop(session_id, None)
+            self._readers.pop(conversation, None)
 
 
 class Fetcher:
@@ -72,10 +72,10 @@ class Fetcher:
         self._http = Http("", guard=options.guard(), longest_wait=5)
         self._extracting = threading.Lock()
 
-    def open(self, url: str, whole_page: bool, session_id: str | None, cancellation: Cancellation) -> Reader:
-        self.readers.forget(session_id)  # After a failure, `next` mustn't go on with some other page.
+    def open(self, url: str, whole_page: bool, conversation: Hashable, cancellation: Cancellation) -> Reader:
+        self.readers.forget(conversation)  # After a failure, `next` mustn't go on with some other page.
         reader = self._fetch(url, whole_page, cancellation)
-        self.readers.keep(session_id, reader)
+        self.readers.keep(conversation, reader)
         return reader
 
     def first_pages(self, urls: list[str], workers: int, cancellation: Cancellation) -> Iterator[dict[str, Any]]:

@@ -55,6 +55,7 @@ class Tab:
         self._blocked: set[str] = set()
         self._asked = ("", "")
         """The URL last opened, and where it led."""
+        self._read_url = ""
         self._read_to = 0
         self._wait = 0.0
 
@@ -120,6 +121,8 @@ class Tab:
     async def scroll(self) -> dict[str, Any]:
         """The next unread text. At the end, scroll down in case the page loads more."""
         document = await self._document()
+        if self._page.url != self._read_url:  # A click or a script has led elsewhere.
+            self._read_to = 0
         if self._read_to >= len(document.text):
             await self._page.evaluate("scrollTo(0, document.documentElement.scrollHeight)")
             deadline = time.monotonic() + self._wait
@@ -215,7 +218,7 @@ class Tab:
 
     def _show(self, document: Document, page: int) -> dict[str, Any]:
         result = document.page(page, 'call read with action="scroll"')
-        self._read_to = document.end_of(page)
+        self._read_url, self._read_to = self._page.url, document.end_of(page)
         return self._with_blocked(result | {"mode": "browser"})
 
     async def _element(self, selector: str) -> playwright.Locator:

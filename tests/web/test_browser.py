@@ -96,6 +96,14 @@ def test_scroll_reads_on_and_loads_more(web, site):
     assert web("read", action="scroll")["at_end"]
 
 
+def test_scroll_starts_at_the_top_of_a_page_that_a_click_led_to(web, site):
+    site.serve("/next", "".join(f"<p>This is line {n}.</p>" for n in range(200)))
+    web("read", url=page(site, "/", f"<a href=/next>Next</a> {'word ' * 300}"))
+    web("control", action="click", selector="a")
+    wait_until(lambda: web("find_in_page", keyword="line 199").get("found"))
+    assert web("read", action="scroll")["text"].startswith("This is line 0.")
+
+
 def test_scripts_of_every_form_run_once(web, site):
     web("read", url=page(site, "/", reply("<title>T</title><b>x</b>", content_security_policy="script-src 'none'")))
     for script, value in {
@@ -129,6 +137,13 @@ def test_conversations_share_nothing(web, site):
     assert web("close", "a")["success"]
     assert "No page is open" in web("read", "a")["error"]
     assert web("read", "b")["text"] == "[]"
+
+
+def test_users_with_no_session_share_no_cookies(shared, site):
+    url = page(site, "/", "<script>document.write(`[${document.cookie}]`); document.cookie = 'id=1'</script>")
+    read = {"command": "read", "url": url, "wait_time": 0}
+    texts = [shared.host.call("web_fetch", read, platform_context={"user_id": user})["text"] for user in "aab"]
+    assert texts == ["[]", "[id=1]", "[]"]
 
 
 def test_an_error_status_or_a_download_is_a_failure(web, site):

@@ -5,10 +5,11 @@ import sys
 import threading
 
 import pytest
+from openai import OpenAI
 
-from cellhost import Cancellation
+from cellhost import AgentLoop, Cancellation
 from support import wait_until
-from support.web import caller, reply
+from support.web import reply
 
 PROSE = "Tide pools hold a great many small animals, and each has its own way to last until the water returns. "
 ARTICLE = f"""<!doctype html><html><head><title>Tide
@@ -167,8 +168,8 @@ def test_cookies_last_through_redirects_and_no_longer(web, site):
 
 
 @pytest.mark.parametrize("host", ["inner.test", "127.0.0.1", "localhost", "2130706433"])
-def test_private_addresses_are_refused_by_default(home, site, host):
-    web = caller(home, "web_fetch")
+def test_private_addresses_are_refused_by_default(configured, site, host):
+    web = configured("web_fetch")
     url = site.serve("/", "secret", host=host)
     for result in (web("fetch", url=url), web("fetch", url=url.removeprefix("http://")), web("fetch_many", urls=[url])):
         assert result["error_type"] == "denied"
@@ -176,19 +177,19 @@ def test_private_addresses_are_refused_by_default(home, site, host):
     assert site.connections == 0
 
 
-def test_a_redirect_to_a_private_address_is_refused(home, site):
+def test_a_redirect_to_a_private_address_is_refused(configured, site):
     url = site.serve("/", reply(status=302, location=site.serve("/in", "secret")), host="open.test")
-    assert caller(home, "web_fetch", allow_private=["open.test"])("fetch", url=url)["error_type"] == "denied"
+    assert configured("web_fetch", allow_private=["open.test"])("fetch", url=url)["error_type"] == "denied"
     assert len(site.visits) == 1
 
 
 @pytest.mark.parametrize(("setting", "allowed"), [(True, True), ("false", False), (None, False)])
-def test_allow_private(home, site, setting, allowed):
-    assert caller(home, "web_fetch", allow_private=setting)("fetch", url=site.serve("/", "hi"))["success"] is allowed
+def test_allow_private(configured, site, setting, allowed):
+    assert configured("web_fetch", allow_private=setting)("fetch", url=site.serve("/", "hi"))["success"] is allowed
 
 
-def test_a_mistyped_setting_is_named(home, site):
-    error = caller(home, "web_fetch", alow_private=True)("fetch", url=site.url())["error"]
+def test_a_mistyped_setting_is_named(configured, site):
+    error = configured("web_fetch", alow_private=True)("fetch", url=site.url())["error"]
     assert "alow_private" in error
 
 
@@ -234,3 +235,38 @@ with Host(sys.argv[1], watch=False) as host:
     assert max(lengths["web_fetch"], lengths["web_search"]) < 1024
     assert heavy == []
     assert "pip install 'cellhost[browser]'" in error
+
+
+def test_callers_with_no_session_do_not_share_a_place(paged, site):
+    client = OpenAI(base_url=site.url(), api_key="unused")
+    loops = [AgentLoop(paged.host, "unused", client=client) for _ in range(2)]
+    callers = [*({"parent": loop} for loop in loops), *({"platform_context": {"user_id": user}} for user in "ab")]
+
+    def fetch(caller, **arguments):
+        return paged.host.call("web_fetch", {"command": "fetch", **arguments}, **caller)
+
+    urls = [site.serve(f"/{number}", plain(LINES)) for number in range(len(callers))]
+    for who, url in zip(callers, urls, strict=True):
+        fetch(who, url=url)
+    assert [fetch(who, action="next")["url"] for who in callers] == urls
+    assert "Give `url`" in fetch({"platform_context": {"user_id": "c"}}, action="next")["error"]
+
+
+@pytest.mark.parametrize("whole_page", [False, True])
+def test_a_page_reads_as_it_does_in_a_browser(web, site, whole_page):
+    body = f"""<base href="/v2/"><svg><title>Icon</title></svg></body></html><article>
+        <p>{PROSE * 3} See <a href="crabs">the crabs</a>.</p><pre><code>one()<br>two()</code></pre></article>"""
+    result = web("fetch", url=site.serve("/v1/", body), whole_page=whole_page)
+    assert result["title"] == ""
+    assert f"[the crabs]({site.url('/v2/crabs')})" in result["text"]
+    assert "one()\ntwo()" in result["text"]
+
+
+def test_a_long_address_is_not_multiplied_by_the_links(web, site):
+    url = site.serve("/", f"<base href='/{'x' * 30_000}/'>" + "<a href=a>a</a> " * 1000)
+    assert web("fetch", url=url)["total_pages"] == 2
+
+
+def test_a_broken_redirect_is_the_sites_fault(web, site):
+    result = web("fetch", url=site.serve("/", reply(status=302, location="http://127.0.0.1:99999/")))
+    assert (result["error_type"], result["error"]) == ("exception", "127.0.0.1 redirected to a URL that isn't valid.")
