@@ -41,6 +41,11 @@ def test_each_style_gives_whole_texts_and_a_clean_summary(docstring):
     ("docstring", "expected"),
     [
         ("", ("", {})),
+        ("Notes: list them.", ("Notes: list them.", {})),
+        (
+            'Count.\nArgs:\n    n (Literal["a:b"], optional): Many (or few): any.',
+            ("Count.", {"n": "Many (or few): any."}),
+        ),
         ("Count\nthings.\n\nMore.", ("Count things.", {})),
         ("Args:\n    n: Many.", ("", {"n": "Many."})),
         ("Count.\n\nArgs: n: Many.", ("Count.", {"n": "Many."})),

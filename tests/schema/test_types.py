@@ -339,3 +339,8 @@ def test_numbered_choices_are_shown_with_their_names(home):
 
 def test_an_empty_path_is_never_the_workspace(home):
     assert echo(home, "path: Path").call("echo", {"path": ""})["error_type"] == "invalid_arguments"
+
+
+def test_a_lone_command_shows_all_of_its_prose(home):
+    home.cell("find", "def _cmd_go(self, q: str):\n    'Search.\\n\\nQuote phrases.\\n\\nArgs:\\n    q: What.'")
+    assert home.host().cells()["find"].definition["function"]["description"] == "Search.\n\nQuote phrases."

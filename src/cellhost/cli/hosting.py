@@ -74,7 +74,7 @@ def without_installs(answer: Answer | None = None, unless_for: str | None = None
 
 
 def _is_other_install(approval: Approval, name: str | None) -> bool:
-    return approval.kind == "install" and approval.tool != name
+    return approval.kind == "install" and approval.tool.replace("_", "") != (name or "").replace("_", "")
 
 
 def find_source(host: Host, name: str) -> Source:

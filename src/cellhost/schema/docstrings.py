@@ -15,19 +15,25 @@ _SECTION = re.compile(
     re.MULTILINE,
 )
 _GOOGLE_ARGUMENTS = re.compile(rf"^([ \t]*)(?:{_ARGUMENTS})[ \t]*[:：](.*)$", re.MULTILINE)
-_ENTRY = re.compile(r"(?:[-*] )?`?(\*{0,2}\w+)`?[ \t]*(?:\([^:]*\))?[ \t]*(?:[:：]| - )(.*)")
+_ENTRY = re.compile(r"(?:[-*] )?`?(\*{0,2}\w+)`?[ \t]*(?:\(.{0,200}?\))?[ \t]*(?:[:：]| - )(.*)")
 
 
 def documented(spec: CellSpec) -> CellSpec:
     return replace(spec, commands=tuple(_documented(command) for command in spec.commands))
 
 
+def split(docstring: str) -> tuple[str, str]:
+    """The prose, and the sections after it. "Notes: list them" is a fine way to begin the prose."""
+    docstring = docstring[:_MAX_LENGTH]
+    section = _SECTION.search(docstring, 1 if re.match(_OTHERS, docstring) else 0)
+    at = section.start() if section else len(docstring)
+    return docstring[:at].strip(), docstring[at:]
+
+
 def _documented(command: CommandSpec) -> CommandSpec:
-    docstring = command.docstring[:_MAX_LENGTH]
-    section = _SECTION.search(docstring)
-    opening = docstring[: section.start()] if section else docstring
+    opening, sections = split(command.docstring)
     names = {parameter.name for parameter in command.parameters}
-    texts = _parameter_texts(docstring[section.start() :], names) if section and names else {}
+    texts = _parameter_texts(sections, names) if sections and names else {}
     return replace(
         command,
         summary=command.summary or " ".join(opening.strip().partition("\n\n")[0].split()),

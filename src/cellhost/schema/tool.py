@@ -9,6 +9,7 @@ from cellhost.errors import CellhostError, shorten
 from cellhost.files import digest
 from cellhost.hookspecs import hookimpl
 from cellhost.records import Policy
+from cellhost.schema.docstrings import split
 from cellhost.schema.portable import unique
 from cellhost.worker.protocol import CellSpec, Schema
 
@@ -98,7 +99,7 @@ def _description(spec: CellSpec, limit: int) -> str:
     about = _cut(spec.docstring, _MAX_DOCSTRING)
     hint = [_HELP_HINT] if about != spec.docstring else []
     if len(spec.commands) == 1 and not hint:
-        summary = spec.commands[0].summary
+        summary = split(spec.commands[0].docstring)[0] or spec.commands[0].summary
         lines = [about, "" if summary in about else summary]
     else:
         lines = [
