@@ -53,6 +53,9 @@ class Plugins:
     def implements(self, hook: str) -> bool:
         return bool(getattr(self.hook, hook).get_hookimpls())
 
+    def has_only_default(self, hook: str) -> bool:
+        return [info.origin for info in self.infos if hook in info.hooks] == ["default"]
+
     def notify(self, hook: str, **arguments: Any) -> None:
         """Call a hook that only informs. Each plugin hears of it, whatever the others raise."""
         for name, caller in self.callers(hook).items():

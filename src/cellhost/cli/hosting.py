@@ -1,10 +1,11 @@
 """Opens the home that the command line names."""
 
+import gc
 import logging
 import os
 import sys
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -55,7 +56,7 @@ def open_host(
 
         plugins = [*plugins, *plugins_from_environment()]
     _show_installs()
-    with _LoadingBar() as bar:
+    with _LoadingBar() as bar, _without_collecting():
         host = Host(home, watch=watch, approve=approve, plugins=plugins, cache=cache, on_loading=bar.update)
     click.get_current_context().with_resource(host)
     for error in host.errors():
@@ -93,6 +94,17 @@ def require_trust(host: Host) -> None:
     """Changing rights is pointless while the settings that hold them are not applied."""
     if any(error.stage == "settings" for error in host.errors()):
         raise CellhostError("Nothing was changed, since the home isn't trusted.")
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """What a start builds lasts as long as the command, so looking for garbage in it is wasted, at exit too."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _show_installs() -> None:

@@ -6,14 +6,12 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from cellhost.cache import Cache
 from cellhost.errors import CallError, CellhostError
-from cellhost.files import digest, signature
 from cellhost.plugins import Plugins
 from cellhost.records import CellInfo, LoadError, Policy, Source
+from cellhost.registry.descriptions import Built, Described, Descriptions
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.dependencies import Installer
@@ -21,27 +19,11 @@ from cellhost.sandbox.in_host import InHostSandbox
 from cellhost.sandbox.policy import Remedy
 from cellhost.sandbox.runners import Crew
 from cellhost.sandbox.supervisor import Supervisor
-from cellhost.schema.docstrings import documented
 from cellhost.schema.portable import portable
 from cellhost.schema.soundness import check_sound
 from cellhost.worker.protocol import CellSpec, Description, Grant, Problem, Schema, Stage
 
-_MAX_IMPORTED = 2000
 _FRAME = re.compile(r'File "(.+)", line (\d+), in')
-
-
-class Described(msgspec.Struct, frozen=True):
-    """A description as the host keeps it."""
-
-    cells: tuple[CellSpec, ...]
-    """With their docstrings read."""
-    digests: tuple[str, ...]
-    """Of each cell as its worker told it, to notice a worker that tells it differently."""
-    imported: dict[str, tuple[int, ...]]
-
-    @property
-    def is_current(self) -> bool:
-        return all(signature(path) == was for path, was in self.imported.items())
 
 
 class Loaded(NamedTuple):
@@ -59,16 +41,12 @@ class Loaded(NamedTuple):
             self.crew.retire()
 
 
-_decode_described = msgspec.json.Decoder(Described)
-_decode_errors = msgspec.json.Decoder(tuple[LoadError, ...])
-
-
 class SourceLoader:
     def __init__(
         self,
         plugins: Plugins,
         supervisor: Supervisor,
-        cache: Cache,
+        descriptions: Descriptions,
         installer: Installer,
         remedy: Callable[[Source, Grant], Remedy | None],
     ) -> None:
@@ -76,7 +54,9 @@ class SourceLoader:
         self._remedy = remedy
         self._plugins = plugins
         self._supervisor = supervisor
-        self._cache = cache
+        self._descriptions = descriptions
+        self._builds_by_default = all(map(plugins.has_only_default, ("cellhost_build_schema", "cellhost_build_tool")))
+        self._tells_of_loads = plugins.implements("cellhost_source_loaded")
 
     def open_sandbox(self, source: Source, policy: Policy) -> Sandbox:
         if source.sandbox:
@@ -93,52 +73,30 @@ class SourceLoader:
             )
         return sandbox
 
-    def recall(self, source: Source, policy: Policy, stamp: str) -> Described | None:
-        """The description from an earlier run, if nothing that it depends on has changed."""
-        if source.sandbox or (policy.trusted and source.kind != "builtin"):
-            return None  # Its `on_load` may start something that the user counts on.
-        if not all(map(os.path.isdir, policy.extra_path)):
-            return None
-        described = self._cache.get(f"cells {source.origin}", _key(source, policy, stamp), _decode_described)
-        return described if described and described.is_current else None
-
-    def recall_stall(self, source: Source, policy: Policy, stamp: str) -> tuple[LoadError, ...] | None:
-        """The errors of an earlier load that ran out of time, which a start shouldn't wait for again."""
-        return self._cache.get(f"stall {source.origin}", _key(source, policy, stamp), _decode_errors)
-
-    def load(
-        self, source: Source, policy: Policy, stamp: str, known: Described | None = None, private: bool = False
-    ) -> Loaded:
+    def load(self, source: Source, policy: Policy, known: Described | None = None, private: bool = False) -> Loaded:
         """Given what is `known`, no worker starts. What a `private` load finds isn't kept."""
         try:
             for folder in policy.extra_path:
                 self._installer.ensure(source, folder)
         except Exception as error:
             return Loaded(source, policy, (self._error(source, "install", error),))
+        key = None if known or source.sandbox or private else self._descriptions.key(source, policy)
         started = monotonic()
         loaded = self._load(source, policy, known)
         seconds = monotonic() - started
-        if known is None and source.sandbox is None and not private:
-            key = _key(source, policy, stamp)
-            if not loaded.errors:
-                self._cache.put(f"cells {source.origin}", key, loaded.described)
-            elif seconds >= policy.load_timeout:
-                self._cache.put(f"stall {source.origin}", key, loaded.errors)
-        if self._plugins.implements("cellhost_source_loaded"):
+        if key and not loaded.errors:
+            self._descriptions.keep(source, key, loaded.described)
+        elif key and seconds >= policy.load_timeout:
+            self._descriptions.keep_stall(source, key, loaded.errors)
+        if self._tells_of_loads:
             self._plugins.notify("cellhost_source_loaded", source=source, errors=loaded.errors, seconds=seconds)
         return loaded
 
-    def corrected(self, loaded: Loaded, description: Description, stamp: str) -> Loaded | None:
+    def corrected(self, loaded: Loaded, description: Description) -> Loaded | None:
         """The same workers under what one of them has just said of itself, if that is news."""
-        assert loaded.described
-        assert loaded.crew
-        if {*map(_digest, description.cells)} <= {*loaded.described.digests}:
+        if not (loaded.crew and loaded.described and (described := loaded.described.corrected_by(description))):
             return None
-        fresh = _describe(description)
-        cells = {spec.class_name: (spec, mark) for item in (loaded.described, fresh) for spec, mark in _pairs(item)}
-        specs, digests = zip(*cells.values(), strict=True)
-        described = Described(specs, digests, loaded.described.imported | fresh.imported)
-        self._cache.put(f"cells {loaded.source.origin}", _key(loaded.source, loaded.crew.policy, stamp), described)
+        self._descriptions.keep(loaded.source, self._descriptions.key(loaded.source, loaded.crew.policy), described)
         return self._build(loaded.source, loaded.crew, described, [])
 
     def _load(self, source: Source, policy: Policy, known: Described | None) -> Loaded:
@@ -152,43 +110,31 @@ class SourceLoader:
             description = crew.describe()
         except Exception as error:
             crew.retire()
-            return Loaded(
-                source,
-                policy,
-                (self._error(source, "import" if isinstance(error, CallError) else "sandbox", error),),
-            )
+            stage: Stage = "import" if isinstance(error, CallError) else "sandbox"
+            return Loaded(source, policy, (self._error(source, stage, error),))
         errors = [self._problem(source, crew, problem) for problem in description.problems]
-        return self._build(source, crew, _describe(description), errors)
+        return self._build(source, crew, Described.of(description), errors)
 
     def _build(self, source: Source, crew: Crew, described: Described, errors: list[LoadError]) -> Loaded:
-        tools = []
-        for spec in described.cells:
+        tools, kept = [], {}
+        for class_name, spec in described.cells.items():
             try:
-                tools.append(self._tool(source, crew, spec))
+                built = described.built.get(class_name) if self._builds_by_default else None
+                kept[class_name] = built = built or self._run_hooks(spec, crew.policy)
+                tools.append(_tool(source, crew, *built))
             except Exception as error:
                 errors.append(self._error(source, "schema", error))
+        described = replace(described, built=kept if self._builds_by_default else {})
         return Loaded(source, crew.policy, tuple(errors), tuple(tools), crew, described)
 
-    def _tool(self, source: Source, crew: Crew, spec: CellSpec) -> Tool:
+    def _run_hooks(self, spec: CellSpec, policy: Policy) -> Built:
         hook = self._plugins.hook
         schemas: dict[str, Schema] = {}
         for command in spec.commands:
             schemas[command.name] = portable(hook.cellhost_build_schema(spec=spec, command=command))
             check_sound(command.name, schemas[command.name])
         spec = replace(spec, commands=tuple(replace(item, schema=schemas[item.name]) for item in spec.commands))
-        definition: dict[str, Any] = hook.cellhost_build_tool(spec=spec, schemas=schemas, policy=crew.policy)
-        info = CellInfo(
-            name=definition["function"]["name"],
-            spec=spec,
-            source=source,
-            policy=crew.policy,
-            definition=definition,
-            confined=crew.sandbox.confines,
-            unavailable=_missing_credentials(source, crew.policy, spec),
-        )
-        tool = Tool(info, crew.runner(spec))
-        tool.definition_json  # noqa: B018 (a definition that isn't JSON must fail here, not in every request)
-        return tool
+        return spec, hook.cellhost_build_tool(spec=spec, schemas=schemas, policy=policy)
 
     def _problem(self, source: Source, crew: Crew, problem: Problem) -> LoadError:
         remedy = problem.wanted and crew.sandbox.confines and self._remedy(source, problem.wanted)
@@ -208,26 +154,17 @@ class SourceLoader:
         return LoadError(source.origin, stage, message)
 
 
-def _describe(description: Description) -> Described:
-    return Described(
-        cells=tuple(map(documented, description.cells)),
-        digests=tuple(map(_digest, description.cells)),
-        imported={path: signature(path) for path in description.imported[:_MAX_IMPORTED]},
+def _tool(source: Source, crew: Crew, spec: CellSpec, definition: dict[str, Any]) -> Tool:
+    info = CellInfo(
+        name=definition["function"]["name"],
+        spec=spec,
+        source=source,
+        policy=crew.policy,
+        definition=definition,
+        confined=crew.sandbox.confines,
+        unavailable=_missing_credentials(source, crew.policy, spec) if spec.credentials else None,
     )
-
-
-def _pairs(described: Described) -> list[tuple[CellSpec, str]]:
-    return list(zip(described.cells, described.digests, strict=True))
-
-
-def _digest(spec: CellSpec) -> str:
-    return digest(msgspec.json.encode(spec))
-
-
-def _key(source: Source, policy: Policy, stamp: str) -> str:
-    return digest(
-        msgspec.json.encode([stamp, source.revision, source.module, source.class_name, replace(policy, system=())])
-    )
+    return Tool(info, crew.runner(spec))
 
 
 def _missing_credentials(source: Source, policy: Policy, spec: CellSpec) -> str | None:

@@ -19,6 +19,7 @@ from cellhost.errors import CellhostError
 from cellhost.files import signature
 from cellhost.plugins import Plugins
 from cellhost.records import CellInfo, LoadError, Policy, RegistryChange, Source
+from cellhost.registry.descriptions import Descriptions
 from cellhost.registry.entry import Entry
 from cellhost.registry.loading import Loaded, SourceLoader
 from cellhost.registry.selection import Selection, claim_names, enabled, select
@@ -55,7 +56,10 @@ class Registry:
         self._plugins = plugins
         self._supervisor = supervisor
         self._cache = cache
-        self._loader = SourceLoader(plugins, supervisor, cache, Installer(host.home, host.ask), self.remedy)
+        self._descriptions = Descriptions(cache)
+        self._loader = SourceLoader(
+            plugins, supervisor, self._descriptions, Installer(host.home, host.ask), self.remedy
+        )
         self._loads = ThreadPoolExecutor(_LOADS_AT_ONCE, "cellhost-load")
         self._lock = threading.RLock()
         self._published = threading.Condition(self._lock)
@@ -66,7 +70,6 @@ class Registry:
         self._entries: dict[str, Entry] = {}
         self._retiring: list[Loaded] = []
         self._basis: tuple[Settings, Environment] | None = None
-        self._stamp = ""
         self._policies: PolicyMaker
 
     def sync(
@@ -106,7 +109,7 @@ class Registry:
 
     def load_with(self, source: Source, grant: Grant) -> Loaded:
         """A private copy of a source with more rights, for one call. The caller retires it."""
-        return self._loader.load(source, self._policies.policy(source, extra=grant), self._stamp, private=True)
+        return self._loader.load(source, self._policies.policy(source, extra=grant), private=True)
 
     def remedy(self, source: Source, wanted: Grant, extra: Grant | None = None) -> Remedy | None:
         return self._policies.remedy(source, wanted, source.name not in self._selection.shared_names, extra)
@@ -185,7 +188,7 @@ class Registry:
         self._policies = PolicyMaker(
             settings, environment, installed(environment, self._cache).editable_roots, self._settings.is_trusted
         )
-        self._stamp = environment.stamp
+        self._descriptions.stamp = environment.stamp
         if new_packages := before is not None and before[1] != environment:
             importlib.invalidate_caches()
         return new_packages, True
@@ -225,11 +228,11 @@ class Registry:
         if source.error:
             return self._take(entry, Loaded(source, policy, (LoadError(source.origin, "discover", source.error),)))
         if not (entry.serving or entry.errors):
-            if known := self._loader.recall(source, policy, self._stamp):
-                return self._take(entry, self._loader.load(source, policy, self._stamp, known))
-            entry.errors = self._loader.recall_stall(source, policy, self._stamp) or ()
+            if known := self._descriptions.recall(source, policy):
+                return self._take(entry, self._loader.load(source, policy, known))
+            entry.errors = self._descriptions.recall_stall(source, policy)
             entry.stalled = bool(entry.errors)
-        entry.attempt = self._loads.submit(self._loader.load, source, policy, self._stamp)
+        entry.attempt = self._loads.submit(self._loader.load, source, policy)
 
     def _settle(self, entry: Entry, future: Future[Loaded]) -> None:
         if entry.attempt is future and not future.cancelled():
@@ -248,14 +251,16 @@ class Registry:
         if old and old is not loaded and (policy := self._policy(old.source)) != old.policy:
             # The last good version serves on, but never with rights that the settings have taken away.
             self._retiring.append(old)
-            again = isinstance(policy, Policy) and self._loader.load(old.source, policy, self._stamp, old.described)
+            again = isinstance(policy, Policy) and self._loader.load(
+                old.source, policy, replace(old.described, built={}) if old.described else None
+            )
             entry.serve(again or None, outdated=True)
         if entry.serving and (crew := entry.serving.crew):
             crew.on_described = partial(self._correct, entry, crew)
 
     def _correct(self, entry: Entry, crew: Crew, description: Description) -> None:
         serving = entry.serving
-        if serving and serving.crew is crew and (fresh := self._loader.corrected(serving, description, self._stamp)):
+        if serving and serving.crew is crew and (fresh := self._loader.corrected(serving, description)):
             with self._lock:
                 if entry.serving is serving:
                     entry.errors += fresh.errors

@@ -18,16 +18,19 @@ class Tool:
     def __init__(self, info: CellInfo, runner: Runner) -> None:
         self.info = info
         self.runner = runner
+        self.definition_json = msgspec.json.encode(info.definition)
         self.commands = {command.name: command for command in info.spec.commands}
-        self.takes_command = len(self.commands) == 1 and "command" in self._parameter_names
-        """Whether `command` is a parameter of the only command, and so can't name it."""
-        self.reserved_names = [name for name in CONTEXT_PARAMETERS if name not in self._parameter_names]
-        """The context, which only the host may set. An MCP tool may have parameters of those names."""
         self._checkers: dict[str, Checker] = {}
 
     @cached_property
-    def definition_json(self) -> bytes:
-        return msgspec.json.encode(self.info.definition)
+    def takes_command(self) -> bool:
+        """Whether `command` is a parameter of the only command, and so can't name it."""
+        return len(self.commands) == 1 and "command" in self._parameter_names
+
+    @cached_property
+    def reserved_names(self) -> list[str]:
+        """The context, which only the host may set. An MCP tool may have parameters of those names."""
+        return [name for name in CONTEXT_PARAMETERS if name not in self._parameter_names]
 
     @cached_property
     def _parameter_names(self) -> frozenset[str]:

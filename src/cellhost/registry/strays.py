@@ -13,7 +13,9 @@ def strays(
 ) -> Iterator[str]:
     """`cells` includes those that are switched off."""
     cells, source_names = list(cells), {source.name for source in sources}
-    tools = source_names.union(*map(names_of, cells))
+    tools = source_names.union(
+        *map(names_of, cells if settings.disabled_components or settings.require_approval else ())
+    )
     commands = (f"{name}.{item.name}" for cell in cells for name in names_of(cell) for item in cell.spec.commands)
     listed = () if settings.auto_enable else settings.enabled_components
     checks = [

@@ -58,7 +58,7 @@ class PolicyMaker:
         listed = has_rights and settings.whitelists(source.name, source.kind)
         trusted = not confined and (source.kind == "builtin" or listed)
         name = source.name if source.kind in ("builtin", "folder", "mcp") else source.origin
-        data_dir = os.path.join(self._state, "data", source.kind, _escaped(name))
+        data_dir = os.sep.join([self._state, "data", source.kind, _escaped(name)])
         isolated = not trusted and source.sandbox is None
         write = self._writable(grant if isolated else _NO_GRANT) if source.sandbox is None else ()
         if source.kind == "folder":
@@ -124,13 +124,16 @@ class PolicyMaker:
         return system_paths(self._home, self._import_roots)
 
     def _readable(self, source: Source, grant: Grant, write: tuple[str, ...]) -> tuple[str, ...]:
-        roots = (*map(self._own_file, source.read), *self._granted_reads(grant, write))
-        return tuple(path for root in roots if root for path in around(root, self._home))
+        links = [path for path in source.read if os.path.islink(path)]
+        roots = (*map(self._link_target, links), *(self._granted_reads(grant, write) if grant.read else ()))
+        plain = (path for path in source.read if path not in links)
+        return (*plain, *(path for root in roots if root for path in around(root, self._home)))
 
     def _check_links(self, source: Source) -> None:
         """A stranger's link would let a cell read the user's files as its own."""
-        for path in (os.path.join(source.root, file) for file in source.files):
-            linked = os.path.islink(path) or os.path.dirname(path) != source.root
+        for file in source.files:
+            path = f"{source.root}{os.sep}{file}"
+            linked = "/" in file or os.path.islink(path)
             real = os.path.realpath(path) if linked else path
             if linked and any(contains(private, real) for private in self._private):
                 raise CellhostError(f"A link leads {path} to the host's own {real}.")
@@ -149,10 +152,8 @@ class PolicyMaker:
         safe = (path for path in map(os.path.realpath, granted) if self._fault_in_writing(path) is None)
         return [self._workspace, os.path.join(self._state, "data"), *safe]
 
-    def _own_file(self, path: str) -> str | None:
+    def _link_target(self, path: str) -> str | None:
         """A cell's folder may be a link, but never one into the host's state, or a stranger's out of the home."""
-        if not os.path.islink(path):
-            return path
         real = os.path.realpath(path)
         private = any(contains(private, real) for private in self._private)
         return None if private or not (contains(self._home, real) or self._is_trusted()) else real
@@ -222,8 +223,10 @@ def log_file(settings: Settings, kind: str, name: str) -> str:
 
 
 def _log_file(state: str, kind: str, name: str) -> str:
-    return os.path.join(state, "logs", kind, f"{_escaped(name)}.log")
+    return os.sep.join([state, "logs", kind, f"{_escaped(name)}.log"])
 
 
 def _escaped(name: str) -> str:
+    if name.isidentifier():
+        return name
     return "".join(letter if letter.isalnum() or letter in "_- " else f"%{ord(letter):02x}" for letter in name)

@@ -49,7 +49,7 @@ def keep_trusting(before: Settings, after: Settings) -> None:
 
 def _agreed(settings: Settings) -> str:
     sandbox, model = settings.sandbox, settings.model
-    widening = [sandbox.backend, sandbox.whitelist, sandbox.grants, settings.cells, settings.mcp_servers]
+    widening: list[object] = [sandbox.backend, sandbox.whitelist, sandbox.grants, settings.cells, settings.mcp_servers]
     widening += [model.base_url, settings.blocked_plugins, settings.workspace]
     return f"agreed to {digest(msgspec.json.encode(widening))}"
 

@@ -1,0 +1,83 @@
+"""What workers have said of their cells, kept so that a later start needs no workers."""
+
+import os
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from cellhost.cache import Cache
+from cellhost.files import digest, signature
+from cellhost.records import LoadError, Policy, Source
+from cellhost.schema.docstrings import documented
+from cellhost.worker.protocol import CellSpec, Description
+
+_MAX_IMPORTED = 2000
+
+Built = tuple[CellSpec, dict[str, Any]]
+"""A cell with its commands' schemas, and its tool definition."""
+
+
+class Described(msgspec.Struct, frozen=True):
+    """A description as the host keeps it. Both dicts are by class name."""
+
+    cells: dict[str, CellSpec]
+    """With their docstrings read."""
+    digests: dict[str, str]
+    """Of each cell as its worker told it, to notice a worker that tells it differently."""
+    imported: dict[str, tuple[int, ...]]
+    built: dict[str, Built] = {}
+    """What the default hooks made of the cells. What a plugin makes is never kept."""
+
+    @classmethod
+    def of(cls, description: Description) -> Self:
+        return cls(
+            cells={spec.class_name: documented(spec) for spec in description.cells},
+            digests=_digests(description),
+            imported={path: signature(path) for path in description.imported[:_MAX_IMPORTED]},
+        )
+
+    def corrected_by(self, description: Description) -> "Described | None":
+        """None unless the worker, which may hold just one of the cells, has said something new."""
+        if _digests(description).items() <= self.digests.items():
+            return None
+        fresh = Described.of(description)
+        return Described(self.cells | fresh.cells, self.digests | fresh.digests, self.imported | fresh.imported)
+
+
+_decode_described = msgspec.json.Decoder(Described)
+_decode_errors = msgspec.json.Decoder(tuple[LoadError, ...])
+
+
+class Descriptions:
+    """`stamp` stands for the installed packages, and `policy` has the source's settings."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.stamp = ""
+        self._cache = cache
+
+    def recall(self, source: Source, policy: Policy) -> Described | None:
+        """The description from an earlier run, if nothing that it depends on has changed."""
+        if source.sandbox or (policy.trusted and source.kind != "builtin"):
+            return None  # Its `on_load` may start something that the user counts on.
+        described = self._cache.get(f"cells {source.origin}", self.key(source, policy), _decode_described)
+        unchanged = described and all(signature(path) == was for path, was in described.imported.items())
+        return described if unchanged and all(map(os.path.isdir, policy.extra_path)) else None
+
+    def recall_stall(self, source: Source, policy: Policy) -> tuple[LoadError, ...]:
+        """The errors of an earlier load that ran out of time, which a start shouldn't wait for again."""
+        return self._cache.get(f"stall {source.origin}", self.key(source, policy), _decode_errors) or ()
+
+    def keep(self, source: Source, key: str, described: Described | None) -> None:
+        self._cache.put(f"cells {source.origin}", key, described)
+
+    def keep_stall(self, source: Source, key: str, errors: tuple[LoadError, ...]) -> None:
+        self._cache.put(f"stall {source.origin}", key, errors)
+
+    def key(self, source: Source, policy: Policy) -> str:
+        facts = [self.stamp, source.revision, source.module, source.class_name, replace(policy, system=())]
+        return digest(msgspec.json.encode(facts))
+
+
+def _digests(description: Description) -> dict[str, str]:
+    return {spec.class_name: digest(msgspec.json.encode(spec)) for spec in description.cells}
