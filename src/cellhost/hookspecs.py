@@ -13,12 +13,12 @@ import pluggy
 from cellhost.context import Answer, Approval, Call
 from cellhost.errors import Result
 from cellhost.records import LoadError, ModelExchange, Policy, RegistryChange, Source
-from cellhost.sandbox.base import Sandbox
 from cellhost.settings.model import Settings
 from cellhost.worker.protocol import CellSpec, CommandSpec, Schema
 
 if TYPE_CHECKING:
     from cellhost.host import Host
+    from cellhost.sandbox.base import Sandbox
 
 hookspec = pluggy.HookspecMarker("cellhost")
 hookimpl = pluggy.HookimplMarker("cellhost")
@@ -35,7 +35,7 @@ def cellhost_discover(settings: Settings, host: "Host", changed: frozenset[Path]
 
 
 @hookspec(firstresult=True)
-def cellhost_open_sandbox(source: Source, policy: Policy) -> Sandbox | None:
+def cellhost_open_sandbox(source: Source, policy: Policy) -> "Sandbox | None":
     """Give the sandbox for an untrusted source, usually if `policy.backend` is this plugin's name.
 
     Called for each revision and policy, even if no worker will be needed, so leave the work to

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 import msgspec
 from msgspec.structs import replace
 
+from cellhost.arguments import inference
+from cellhost.arguments.reading import Arguments
 from cellhost.background import Background
 from cellhost.cache import Cache
-from cellhost.calls import inference
-from cellhost.calls.dispatch import Dispatcher
-from cellhost.calls.reading import Arguments
 from cellhost.cell import running
 from cellhost.context import Answer, Approval, Approver, Call, Cancellation
 from cellhost.discovery.builtin import BuiltinDiscovery
 from cellhost.discovery.distributions import PLUGINS, Installed, installed
 from cellhost.discovery.folder import FolderDiscovery
 from cellhost.discovery.packages import PackageDiscovery
+from cellhost.dispatch.dispatcher import Dispatcher
 from cellhost.environment import Environment, cellhost_stamp
 from cellhost.errors import CellhostError, Result
 from cellhost.mcp.discovery import McpDiscovery

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from cellhost import CallError
-from cellhost.calls.checking import Checker
-from cellhost.calls.mending import mend
-from cellhost.calls.shortcut import plainly_fits
+from cellhost.arguments.checking import Checker
+from cellhost.arguments.mending import mend
+from cellhost.arguments.shortcut import plainly_fits
 from cellhost.schema.commands import cellhost_build_schema
 from cellhost.worker.command import Command
 from cellhost.worker.protocol import Request

@@ -5,7 +5,7 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from cellhost.agent.replies import Json, Reply
-from cellhost.calls.reading import read_arguments
+from cellhost.arguments.reading import read_arguments
 from cellhost.errors import CallError, Result, shorten
 from cellhost.schema.tool import tool_name
 from cellhost.worker.protocol import Limits

@@ -6,7 +6,7 @@ import logging
 import secrets
 import threading
 from concurrent.futures import CancelledError, Future
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
@@ -15,8 +15,10 @@ from pydantic import ValidationError
 
 from cellhost.context import Answer, Approval
 from cellhost.errors import Result
-from cellhost.host import Host
 from cellhost.worker.protocol import Progress
+
+if TYPE_CHECKING:
+    from cellhost.host import Host
 
 _Context = ServerRequestContext[Any]
 _FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
@@ -50,7 +52,9 @@ class _Question(NamedTuple):
 class _Exchange:
     """One call in a task of its own, so that it can outlast the request that began it."""
 
-    def __init__(self, host: Host, only: frozenset[str] | None, params: types.CallToolRequestParams, ask: bool) -> None:
+    def __init__(
+        self, host: "Host", only: frozenset[str] | None, params: types.CallToolRequestParams, ask: bool
+    ) -> None:
         self.request = (params.name, params.arguments)
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
@@ -114,7 +118,7 @@ class Exchanges:
     The call waits meanwhile, under a secret that works once, so nothing that it has done is done twice.
     """
 
-    def __init__(self, host: Host, only: frozenset[str] | None) -> None:
+    def __init__(self, host: "Host", only: frozenset[str] | None) -> None:
         self._host = host
         self._only = only
         self._waiting: dict[str, _Waiting] = {}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from mcp import MCPError, types
@@ -15,9 +15,11 @@ from opentelemetry import trace
 
 from cellhost import __version__
 from cellhost.errors import Result, is_failure, shorten
-from cellhost.host import Host
 from cellhost.mcp.exchange import Exchanges
 from cellhost.worker.values import to_json
+
+if TYPE_CHECKING:
+    from cellhost.host import Host
 
 _Context = ServerRequestContext[Any]
 _PENDING_SECONDS = 3
@@ -27,7 +29,7 @@ _PENDING_SECONDS = 3
 class HostServer(Server[None]):
     """`only` limits the tools, for the client and for whatever its calls start."""
 
-    def __init__(self, host: Host, only: Collection[str] | None = None) -> None:
+    def __init__(self, host: "Host", only: Collection[str] | None = None) -> None:
         self._host = host
         self._only = None if only is None else frozenset(only)
         self._exchanges = Exchanges(host, self._only)

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import msgspec
 
-from cellhost.calls.checking import Checker
-from cellhost.calls.inference import parameter_names
+from cellhost.arguments.checking import Checker
+from cellhost.arguments.inference import parameter_names
 from cellhost.cell import CONTEXT_PARAMETERS
 from cellhost.records import CellInfo, LoadError, RegistryChange
 from cellhost.sandbox.runners import Runner

@@ -4,7 +4,7 @@ from typing import Any
 import click
 import msgspec
 
-from cellhost.calls.mending import types_of
+from cellhost.arguments.mending import types_of
 from cellhost.cli.grant_flags import check_paths_exist, grant_flags
 from cellhost.cli.hosting import find_source, open_host, without_installs
 from cellhost.cli.output import print_json

@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from cellhost.calls.checking import expected
+from cellhost.arguments.checking import expected
 from cellhost.cli.hosting import find_source, open_host, without_installs
 from cellhost.cli.listing import where_it_runs
 from cellhost.cli.output import json_option, print_json, show, table

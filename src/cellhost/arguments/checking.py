@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from cellhost.calls.mending import mend, types_of, without_blanks
-from cellhost.calls.shortcut import plainly_fits
+from cellhost.arguments.mending import mend, types_of, without_blanks
+from cellhost.arguments.shortcut import plainly_fits
 from cellhost.errors import CallError, did_you_mean, shorten
 from cellhost.schema.portable import json_type, map_subschemas, portable
 from cellhost.worker.protocol import Schema

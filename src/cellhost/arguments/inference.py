@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cellhost.calls.checking import Checker
+from cellhost.arguments.checking import Checker
 from cellhost.errors import CallError
 from cellhost.hookspecs import hookimpl
 from cellhost.schema.tool import parameters_of

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import msgspec
 
-from cellhost.calls.help import help_for
-from cellhost.calls.reading import Arguments, read_arguments
-from cellhost.calls.refusal import after_refusal
+from cellhost.arguments.reading import Arguments, read_arguments
 from cellhost.cell import CommandNotFoundError, clean_command_name
 from cellhost.context import Approval, Call, Cancellation, cancelled
+from cellhost.dispatch.help import help_for
+from cellhost.dispatch.refusal import after_refusal
 from cellhost.errors import CallError, Result, did_you_mean, shorten
 from cellhost.plugins import Plugins
 from cellhost.registry.registry import Registry
