@@ -211,3 +211,13 @@ def test_a_run_can_stop_tasks_but_start_none(scheduler, model, by_sub_agent):
     assert [reply["error_type"] for reply in replies] == ["denied", "denied"]
     assert [(task["enabled"], task["run_count"]) for task in scheduler("list")["tasks"]] == [(False, 1)]
     assert scheduler("run_now", task_id=task_id)["success"]
+
+
+def test_a_sub_agents_task_belongs_to_its_parents_conversation(open_scheduler, model):
+    owner = open_scheduler(running=False)
+    tools = ["scheduler", "sub_agent"]
+    model.add(tool_call("scheduler", command="create_interval", name="n", minutes=60, prompt="p"))
+    tasks = [{"task": "Schedule it.", "tools": ["scheduler"]}]
+    assert owner.host.call("sub_agent", {"tasks": tasks}, session_id="s1", allowed_tools=tools)["success"]
+    counts = [owner.by(session_id=name, allowed_tools=tools)("list")["count"] for name in ("s1", "s2", None)]
+    assert counts == [1, 0, 0]

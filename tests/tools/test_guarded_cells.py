@@ -14,6 +14,7 @@ RIGHTS = [
     "sandbox: {whitelist: [boss]}",
     "sandbox: {grants: {boss: {network: true}}}",
     "cells: {boss: {token: abc}}",
+    "cells: {boss: {}}",
 ]
 
 
@@ -162,7 +163,9 @@ def test_while_a_named_source_cant_be_read_any_file_may_be_its_helper(home):
     home.write("components/boss/__init__.py", cell_source("boss", PID, "from components import util"))
     for number in range(1002):
         (home.path / f"components/boss/folder{number}").mkdir()
-    assert_needs_a_person(write(home.host(), "components/util.py"))
+    host = home.host(approve=lambda approval: approval.kind == "whitelist" or None)
+    assert_needs_a_person(write(host, "components/util.py"))
+    assert "can't be read" in host.call("component", {"command": "sandbox_add", "name": "boss"})["error"]
 
 
 def test_the_skill_installer_leaves_a_cells_linked_code_alone(home, monkeypatch):
