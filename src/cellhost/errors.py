@@ -38,7 +38,8 @@ class CallError(CellhostError):
 
     @property
     def result(self) -> Result:
-        return {"success": False, "error": str(self), "error_type": self.error_type, **self.details}
+        shape = {"success": False, "error": str(self), "error_type": self.error_type}
+        return shape | self.details | shape
 
 
 def is_failure(result: Mapping[str, Any]) -> bool:

@@ -26,6 +26,15 @@ def inner(self): raise ValueError("no such thing")
 def _cmd_context(self, **kwargs): return kwargs
 def _cmd_named(self, session_id="nobody"): return session_id
 """
+VALUES_HEADER = """
+import collections, datetime, decimal, pathlib, math, sqlite3
+from cellhost import CallError
+def refuse(): raise CallError("denied", "No.", retry_after=5, success=True)
+def rows(query):
+    database = sqlite3.connect(":memory:")
+    database.row_factory = sqlite3.Row
+    return database.execute(query).fetchall()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +43,7 @@ def host(tmp_path_factory):
         home = Home(tmp_path_factory.mktemp("home"), exits)
         home.cell("store", STORE)
         home.cell("typed", TYPED, "from typing import Literal")
-        home.cell("values", VALUES, "import datetime, decimal, pathlib, dataclasses, math")
+        home.cell("values", VALUES, VALUES_HEADER)
         home.cell("runner", "def _cmd_run(self, command: str): return command")
         yield home.host()
 
@@ -153,6 +162,9 @@ def test_an_allow_list(host):
         ("[math.inf, None, math.nan]", {"result": ["inf", None, "nan"]}),
         ("'a\\udc80'", {"result": "a?"}),
         ("(n for n in range(2))", {"result": [0, 1]}),
+        ("[{'a': 1}.keys(), range(2), collections.deque('a')]", {"result": [["a"], [0, 1], ["a"]]}),
+        ("rows('select 1 as n')", {"result": [{"n": 1}]}),
+        ("refuse()", {"success": False, "error": "No.", "error_type": "denied", "retry_after": 5}),
         ("2 ** 80", {"result": 2**80}),
     ],
 )

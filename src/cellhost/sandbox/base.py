@@ -105,4 +105,6 @@ def failure_error(failure: Failure) -> CallError:
     details = {"traceback": failure.traceback} if failure.traceback else {}
     if failure.wanted:
         return RefusedError(failure.message, failure.wanted, **details)
-    return CallError(failure.error_type, failure.message, **details)
+    error = CallError(failure.error_type, failure.message, **details)
+    error.details |= failure.details
+    return error

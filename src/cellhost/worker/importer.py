@@ -15,6 +15,8 @@ from cellhost.cell import BaseCell, CommandNotFoundError
 
 PACKAGE = "components"
 
+_WORKERS_BUILTINS = dict(vars(builtins))
+"""A worker has one importer, and a copy made after the fork would copy a page for each name."""
 _standard_import = builtins.__import__
 _app = SimpleNamespace(
     core=SimpleNamespace(
@@ -41,15 +43,16 @@ class SourceImporter:
         self.package = package
         self._root = root
         self._files = files
-        self._builtins = vars(builtins) | {"__import__": self.import_for_cell}
+        self._loaded: list[str] = []
+        self._builtins = _WORKERS_BUILTINS if package == PACKAGE else dict(vars(builtins))
+        self._builtins["__import__"] = self.import_for_cell
         self._siblings = {path.partition("/")[0].removesuffix(".py") for path in files}
         sys.meta_path.insert(0, self)
 
     def close(self) -> None:
         sys.meta_path.remove(self)
-        for name in list(sys.modules):
-            if name.partition(".")[0] == self.package:
-                del sys.modules[name]
+        for name in self._loaded:
+            sys.modules.pop(name, None)
 
     def load(self, module: str) -> ModuleType:
         return importlib.import_module(self._private_name(module))
@@ -72,7 +75,7 @@ class SourceImporter:
         return None
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """A plain module will do."""
+        self._loaded.append(spec.name)
 
     def get_data(self, path: str) -> bytes:
         with open(path, "rb") as file:

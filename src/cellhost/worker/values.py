@@ -3,7 +3,8 @@
 import gc
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections import UserString
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -23,6 +24,9 @@ def _substitute(value: object) -> object:
             return value.model_dump(mode="json")
         if hasattr(value, "tolist"):  # numpy
             return value.tolist()
+        if isinstance(value, Collection) and not isinstance(value, str | UserString):
+            row: Any = value  # sqlite3's has names, though it is no Mapping.
+            return dict(row) if hasattr(row, "keys") else list(row)
     for scalar in (int, float):
         if isinstance(value, scalar):
             return scalar(value)
