@@ -120,7 +120,7 @@ class FeishuFiles(ChatFilesCell[Settings]):
                     raise
                 errors.append(f"{item.filename or key}: {error}")
         if errors:
-            return CallError("exception", " ".join(errors)).result | {"files": files}
+            raise CallError("exception", " ".join(errors), files=files)
         if not files:
             raise CellhostError("No file is waiting in this chat. Ask the user to send it, or `download` it by key.")
         return files[-1] | {"files": files}

@@ -87,9 +87,7 @@ class WebFetch(BaseCell):
         good = sum(result["success"] for result in results)
         summary = {"results": results, "success_count": good, "fail_count": len(urls) - good, "total": len(urls)}
         if not good:
-            return (
-                CallError(results[0]["error_type"], f"No URL could be fetched. {results[0]['error']}").result | summary
-            )
+            raise CallError(results[0]["error_type"], f"No URL could be fetched. {results[0]['error']}", **summary)
         return {"success": True, **summary}
 
     async def _cmd_read(

@@ -31,13 +31,13 @@ class Searcher:
             known = self._answers.get((query, first))
             order = sorted(self._engines, key=lambda name: (name != first, name in self._blocking))
         answer = known | {"from_cache": True} if known else self._ask_in_turn(order, query, cancellation)
-        if answer.get("results") == []:
+        if not answer["results"]:
             unheard = " Some engines could not search, so there may be some." if answer.get("problems") else ""
             notes = [
                 *notes,
                 f"No results.{unheard} Try other keywords{' or no time_range' if query.time_range else ''}.",
             ]
-        elif answer["success"] and not known:
+        elif not known:
             with self._lock:
                 self._answers[query, first] = answer
         return answer | {"hint": " ".join(notes)} if notes else answer
@@ -64,7 +64,7 @@ class Searcher:
         if len(problems) == len(outcomes):
             message = "No engine could search, so this doesn't mean that there are no results."
             cure = "Try again later, or set up SearXNG or Tavily under `cells.web_search`."
-            return CallError("exception", " ".join([message, *problems.values(), cure])).result | report
+            raise CallError("exception", " ".join([message, *problems.values(), cure]), **report)
         answer = {"success": True, "results": results, "engine": name if results else None}
         return answer | {"time_range": query.time_range} | report | ({"problems": problems} if problems else {})
 

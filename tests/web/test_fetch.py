@@ -209,6 +209,8 @@ def test_fetch_many_works_side_by_side_and_keeps_the_order(web, site):
     assert [item.get("text") for item in result["results"]] == ["/a", None, None, "/b"]
     assert [item["url"] for item in result["results"]] == urls
     assert (result["success"], result["success_count"], result["fail_count"], result["total"]) == (True, 2, 2, 4)
+    none = web("fetch_many", urls=urls[1:3])
+    assert (none["success"], [item["url"] for item in none["results"]]) == (False, urls[1:3])
     assert web("fetch_many", urls=urls * 6)["error_type"] == "invalid_arguments"
 
 
