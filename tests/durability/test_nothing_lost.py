@@ -61,7 +61,7 @@ def test_what_format_1_stored_opens_whole(old_home):
 
     assert writer.stored(host) == {"memory 咖啡 coffee", "task digest"}
     [note] = host.call("memory", {"command": "search", "query": "咖啡"})["results"]
-    assert (note["content"], note["tags"]) == ("喜欢黑咖啡, no sugar", "drinks")
+    assert (note["content"], note["tags"]) == ("喜欢黑咖啡, no sugar", ["drinks"])
     [task] = host.call("scheduler", {"command": "list"})["tasks"]
     assert host.call("scheduler", {"command": "history", "task_id": task["id"]})["prompt"] == "Sum up the day."
     messages = Conversations(host).messages("s1")

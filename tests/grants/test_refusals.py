@@ -208,3 +208,18 @@ def test_marked_commands_need_a_person(home):
         assert with_hook.call(*call, session_id="boss") == {"result": value}
         assert asyncio.run(alone.acall(*call, approve=lambda approval: True)) == {"result": value}
     assert alone.call("risky", {"command": "look"}) == {"result": 3}
+
+
+@pytest.mark.parametrize(("mark", "settings"), [("@needs_approval\n", ""), ("", "require_approval: [risky.wipe]")])
+def test_the_model_cant_edit_a_mark_away(home, mark, settings):
+    file = home.cell("risky", f"{mark}def _cmd_wipe(self): ...", "from cellhost import needs_approval")
+    home.settings(settings)
+    edit = {
+        "command": "edit",
+        "path": str(file),
+        "old": "def _cmd_wipe",
+        "new": "def other(self): ...\n    def _cmd_go",
+    }
+
+    assert home.host().call("file", edit)["error_type"] == "denied"
+    assert "_cmd_wipe" in file.read_text()

@@ -18,12 +18,12 @@ from cellhost.dispatch.refusal import after_refusal
 from cellhost.errors import CallError, Result, did_you_mean, shorten
 from cellhost.plugins import Plugins
 from cellhost.registry.registry import Registry
-from cellhost.registry.selection import names_of
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import RefusedError
 from cellhost.sandbox.runners import Turn
 from cellhost.schema.tool import HELP
 from cellhost.settings.live import LiveSettings
+from cellhost.settings.naming import needs_approval
 from cellhost.worker.values import to_json
 
 _Value = TypeVar("_Value")
@@ -139,11 +139,7 @@ class Dispatcher:
         return result
 
     def _needs_approval(self, tool: Tool, call: Call) -> bool:
-        marked = self._settings.current.require_approval
-        by_settings = marked and any(
-            name in marked or f"{name}.{call.command}" in marked for name in names_of(tool.info)
-        )
-        return bool(by_settings) or tool.commands[call.command].needs_approval
+        return needs_approval(tool.info, tool.commands[call.command], self._settings.current)
 
     def _approve_and_run(self, tool: Tool, call: Call) -> Result:
         if self._needs_approval(tool, call):

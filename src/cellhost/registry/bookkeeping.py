@@ -7,8 +7,9 @@ from cellhost.cache import Cache
 from cellhost.errors import SettingsError
 from cellhost.records import RegistryChange
 from cellhost.registry.registry import Registry
-from cellhost.registry.selection import is_listed, listing_of
+from cellhost.registry.selection import is_listed
 from cellhost.settings.live import LiveSettings
+from cellhost.settings.naming import listing_of
 
 _QUIET_SECONDS = 0.25
 _log = logging.getLogger("cellhost")

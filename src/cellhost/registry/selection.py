@@ -7,9 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS
-from cellhost.records import CellInfo, LoadError, Source
+from cellhost.records import LoadError, Source
 from cellhost.registry.snapshot import Tool
 from cellhost.settings.model import Settings
+from cellhost.settings.naming import listing_of, names_of
 
 _RANKS = {"builtin": 0, "folder": 1, "package": 2}
 _BUILTIN_SOURCES = {*BUILTIN_CELLS, *RESERVED_TOOLS}
@@ -57,15 +58,6 @@ def select(discovered: list[Source], settings: Settings) -> Selection:
 def is_listed(source: Source) -> bool:
     """Whether `enabled_components` speaks for this source."""
     return source.kind in ("folder", "package")
-
-
-def listing_of(cell: CellInfo) -> str:
-    return f"{cell.source.module}.{cell.spec.class_name}"
-
-
-def names_of(cell: CellInfo) -> tuple[str, ...]:
-    """A restriction holds by whichever name the user knows the cell."""
-    return cell.name, cell.source.name, listing_of(cell)
 
 
 def enabled(tools: Iterable[Tool], settings: Settings) -> Iterator[Tool]:

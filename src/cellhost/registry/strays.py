@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from cellhost.errors import did_you_mean
 from cellhost.records import CellInfo, Source
-from cellhost.registry.selection import listing_of, names_of
 from cellhost.settings.model import FILE_NAME, Settings, source_name
+from cellhost.settings.naming import listing_of, names_of
 
 
 def strays(

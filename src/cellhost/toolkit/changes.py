@@ -11,6 +11,7 @@ from cellhost.discovery.syntax import outline
 from cellhost.errors import CallError, CellhostError, Result, SettingsError
 from cellhost.records import Source
 from cellhost.settings.model import source_name
+from cellhost.settings.naming import needs_approval
 from cellhost.toolkit.cells import BUILTIN_SOURCES, locked, named_sources, visible, written_settings
 from cellhost.toolkit.layout import UNREADABLE, Layout, folded, imports_of, unit_name
 from cellhost.toolkit.paths import Root
@@ -94,6 +95,9 @@ def _why_guarded(host: "Host", layout: Layout, units: set[str]) -> str | None:
     # A plugin may leave some sources unconfined, and their helpers with them.
     loose = {cell.source.name for cell in host.cells().values() if cell.source.kind == "folder" and not cell.confined}
     reasons = {name: f"{name} runs with no sandbox" for name in loose} | reasons
+    for cell in host.cells().values():
+        if cell.source.kind == "folder" and any(needs_approval(cell, item, written) for item in cell.spec.commands):
+            reasons.setdefault(cell.source.name, f"{cell.name} has a command that needs approval")
     importers = sorted(name for name, key in named.items() if name not in BUILTIN_SOURCES or key == "sandbox.whitelist")
     guarded = {folded(name): "code with more rights imports it" for name in layout.reach(reasons)}
     if UNREADABLE in guarded:

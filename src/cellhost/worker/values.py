@@ -24,7 +24,8 @@ def _substitute(value: object) -> object:
             return value.model_dump(mode="json")
         if hasattr(value, "tolist"):  # numpy
             return value.tolist()
-        if isinstance(value, Collection) and not isinstance(value, str | UserString):
+        # A tuple gets here only as a key, which must be text.
+        if isinstance(value, Collection) and not isinstance(value, str | UserString | tuple | frozenset):
             row: Any = value  # sqlite3's has names, though it is no Mapping.
             return dict(row) if hasattr(row, "keys") else list(row)
     for scalar in (int, float):

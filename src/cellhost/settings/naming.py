@@ -1,0 +1,20 @@
+"""How the settings name a cell."""
+
+from cellhost.records import CellInfo
+from cellhost.settings.model import Settings
+from cellhost.worker.protocol import CommandSpec
+
+
+def listing_of(cell: CellInfo) -> str:
+    return f"{cell.source.module}.{cell.spec.class_name}"
+
+
+def names_of(cell: CellInfo) -> tuple[str, ...]:
+    """A restriction holds by whichever name the user knows the cell."""
+    return cell.name, cell.source.name, listing_of(cell)
+
+
+def needs_approval(cell: CellInfo, command: CommandSpec, settings: Settings) -> bool:
+    marked = settings.require_approval
+    by_settings = marked and any(name in marked or f"{name}.{command.name}" in marked for name in names_of(cell))
+    return bool(by_settings) or command.needs_approval
