@@ -48,6 +48,11 @@ class Cancellation:
         for callback in callbacks:
             callback()
 
+    def raise_if_cancelled(self) -> None:
+        """End a command as cancelled, if it has been. A long one in the host calls this between its steps."""
+        if self.cancelled:
+            raise cancelled()
+
     def wait(self, seconds: float | None = None) -> bool:
         """Sleep, but no longer than until cancellation. Says whether that has happened."""
         woken = threading.Event()

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from cellhost import AgentLoop, Cancellation, CellhostError, hookimpl
+from cellhost import AgentLoop, CallError, Cancellation, CellhostError, hookimpl
 from cellhost.agent import CallFinished, CallProgress, CallStarted, RunResult, TextDelta, ToolsChanged, Usage
 from cellhost.testing.model import Chunks, Refusal, Reply, tool_call
 from support import wait_until
@@ -279,3 +279,12 @@ def test_plugins_hear_of_each_request(notes, model):
     good, bad = heard
     assert (good.base_url, good.session_id, good.finish_reason, good.input_tokens) == (model.base_url, "s", "stop", 10)
     assert (good.error_type, bad.error_type) == (None, "ModelError")
+
+
+def test_a_cancellation_can_end_a_command():
+    cancellation = Cancellation()
+    cancellation.raise_if_cancelled()
+    cancellation.cancel()
+    with pytest.raises(CallError) as caught:
+        cancellation.raise_if_cancelled()
+    assert caught.value.result.items() >= {"error_type": "denied", "cancelled": True}.items()

@@ -68,3 +68,26 @@ def test_a_damaged_file_is_named(database):
     database.path.write_text("This is no database. " * 100)
     with pytest.raises(CellhostError, match=r"notes\.db.*move it away"):
         database.query("SELECT 1")
+
+
+def test_a_full_file_is_named_and_loses_nothing(database):
+    add(database, "kept")
+    database.query("PRAGMA max_page_count = 3")
+    with pytest.raises(CellhostError, match=r"notes\.db.*full.*has room"):
+        add(database, "x" * 100_000)
+    add(database, "also kept")
+    assert [row["text"] for row in database.query("SELECT text FROM notes")] == ["kept", "also kept"]
+
+
+def test_a_locked_file_is_named(database):
+    database.query("PRAGMA busy_timeout = 0")
+    with closing(Database(database.path, SCHEMA)) as other, other.transaction():
+        with pytest.raises(CellhostError, match=r"notes\.db.*locked.*Try again"):
+            add(database, "refused")
+        with pytest.raises(CellhostError, match="locked"):
+            database.query("DELETE FROM notes")
+
+
+def test_a_fault_in_the_sql_is_not_blamed_on_the_file(database):
+    with pytest.raises(sqlite3.OperationalError, match="no such table"):
+        database.query("SELECT * FROM absent")

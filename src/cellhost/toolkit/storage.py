@@ -6,15 +6,27 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from cellhost.errors import CellhostError
 
 _BUSY_SECONDS = 30
+_DAMAGED = "Mend it, or move it away to start with an empty one."
+_CURES = {
+    sqlite3.SQLITE_BUSY: "Another program is holding it. Try again when that one has finished.",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    **dict.fromkeys(
+        (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
+        "Check that its disk has room, and that you may write there.",
+    ),
+}
 
 
 class Database:
     """Opened, and made if need be, on first use. A commit is on disk when it returns.
+
+    A fault of the file or its disk is a `CellhostError`. A fault in the SQL stays sqlite3's own.
 
     Args:
         path: The file. Only its owner can read one that is made here.
@@ -32,13 +44,19 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Hold the write lock, and commit all of the block's changes or none."""
-        with self._lock, self._connect() as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            yield connection
+        try:
+            with self._lock, self._connect() as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                yield connection
+        except sqlite3.Error as error:
+            self._fail(error)
 
     def query(self, sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> list[sqlite3.Row]:
-        with self._lock:
-            return self._connect().execute(sql, params).fetchall()
+        try:
+            with self._lock:
+                return self._connect().execute(sql, params).fetchall()
+        except sqlite3.Error as error:
+            self._fail(error)
 
     def close(self) -> None:
         """Let go of the file. The next use opens it again."""
@@ -47,14 +65,24 @@ class Database:
                 self._connection.close()
                 self._connection = None
 
+    def _fail(self, error: sqlite3.Error) -> NoReturn:
+        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if cure := _CURES.get(primary_code):
+            raise CellhostError(f"Can't use {self.path}: {error}. {cure}") from error
+        raise error
+
     def _connect(self) -> sqlite3.Connection:
         if not self._connection:
             try:
                 self._connection = self._open()
-            except (OSError, sqlite3.DatabaseError) as error:
-                raise CellhostError(
-                    f"Can't open {self.path}: {error}. Mend it, or move it away to start with an empty one."
-                ) from error
+            except OSError as error:
+                cure = _CURES[sqlite3.SQLITE_BUSY if isinstance(error, TimeoutError) else sqlite3.SQLITE_CANTOPEN]
+                raise CellhostError(f"Can't open {self.path}: {str(error).rstrip('.')}. {cure}") from error
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+                    raise
+                # The schema doesn't apply, as when the file is another program's.
+                raise CellhostError(f"Can't open {self.path}: {error}. {_DAMAGED}") from error
         return self._connection
 
     def _open(self) -> sqlite3.Connection:
