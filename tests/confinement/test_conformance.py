@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
+import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from cellhost.testing.conformance import CHECKS, FLOOD_CHECKS, Bench
-from support import ROOT
 from support.confine import OLDER_ABIS
 
 
@@ -22,12 +23,6 @@ def bench(request):
 @pytest.mark.parametrize("check", CHECKS, ids=str)
 def test_the_policy_holds(bench, check):
     check(bench)
-
-
-def test_floods_are_stopped():
-    with Bench() as bench:
-        for check in FLOOD_CHECKS:
-            check(bench)
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +44,8 @@ def test_an_unconfined_worker_fails(unconfined, check):
         check(unconfined)
 
 
-def test_doctor_tries_every_check(home):
-    finished = home.cli("doctor", "--json")
+def test_doctor_tries_every_check_and_all_hold_without_namespaces(home):
+    finished = under_filter(["unshare", "setns", "mount"], "-m", "cellhost", "--home", home.path, "doctor", "--json")
     report = json.loads(finished.stdout)
     assert (finished.returncode, report["ok"], report["backend"]) == (0, True, "auto"), report
     assert [check["name"] for check in report["checks"]] == [check.name for check in CHECKS + FLOOD_CHECKS]
@@ -103,33 +98,43 @@ def test_a_worker_that_cannot_confine_itself_runs_nothing(home):
 
 
 ALL_CHECKS = """
+import os
 from cellhost.testing.conformance import CHECKS, Bench
 with Bench() as bench:
     for check in CHECKS:
         check(bench)
-print(len(CHECKS))
+print(os.geteuid(), len(CHECKS))
 """
 
 
-def test_the_policy_holds_without_user_namespaces():
-    finished = under_filter(["unshare", "setns", "mount"], "-c", ALL_CHECKS)
-    assert finished.stdout == f"{len(CHECKS)}\n", finished.stderr
+def within_anyones_reach(paths):
+    """A command prefix under which these paths show, though they lie in a folder that only its owner may enter.
+
+    Such a folder is replaced by an empty one in a private mount namespace, so nothing else of it shows.
+    """
+    shut, shown = set(), []
+    for path in sorted({Path(path).resolve() for path in paths if os.path.exists(path)}):
+        if closed := [folder for folder in path.parents if not folder.stat().st_mode & stat.S_IXOTH]:
+            shut.add(closed[-1])
+            shown += ["--dir", path, "--ro-bind", path, path]
+    if not shut:
+        return []
+    covers = [word for folder in shut for word in ("--tmpfs", folder)]
+    prefix = ["bwrap", "--dev-bind", "/", "/", *covers, *shown, "--cap-add", "ALL"]
+    if not shutil.which("bwrap") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("an ordinary user can't reach this Python, and bwrap isn't there to show it")
+    return prefix
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
 def test_the_policy_holds_for_an_ordinary_user():
-    """Root's Python may lie where nobody else can run it, so the system's stands in, with this one's packages."""
-    path = [str(ROOT / "src"), *(entry for entry in sys.path if entry.endswith("site-packages"))]
-    options = {"user": 54321, "group": 54321, "extra_groups": [], "cwd": "/", "capture_output": True, "text": True}
-    options["env"] = {"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(path), "HOME": "/nonexistent"}
-    trial = f"import sys, msgspec, cellhost.host; assert sys.version_info[:2] == {sys.version_info[:2]}"
-    for python in filter(None, (sys.executable, shutil.which("python3", path=os.defpath))):
-        try:
-            usable = subprocess.run([python, "-c", trial], **options).returncode == 0
-        except PermissionError:
-            usable = False
-        if usable:
-            finished = subprocess.run([python, "-c", ALL_CHECKS], **options)
-            assert finished.stdout == f"{len(CHECKS)}\n", finished.stderr
-            return
-    pytest.skip("an ordinary user can run no Python with these packages")
+    prefix = within_anyones_reach([sys.prefix, sys.base_prefix, *filter(None, sys.path)])
+    become = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "--inh-caps=-all"]
+    finished = subprocess.run(
+        [*prefix, *become, sys.executable, "-c", ALL_CHECKS],
+        env={"PATH": os.defpath, "HOME": "/nonexistent"},
+        cwd="/",
+        capture_output=True,
+        text=True,
+    )
+    assert finished.stdout == f"54321 {len(CHECKS)}\n", finished.stderr

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cellhost.worker.confine import processes
+from cellhost.worker.confine import folders, processes
 from cellhost.worker.confine.family import MAX_PROCESSES
 from cellhost.worker.confine.order import SPARES
 from support import wait_until
@@ -124,6 +124,39 @@ def test_a_temp_folder_goes_with_its_worker_however_it_was_left(host, tmp_path):
     assert kept.exists()
 
 
+def test_removing_a_temp_folder_follows_no_link_put_in_its_place(tmp_path, monkeypatch):
+    (kept := tmp_path / "outside/kept").parent.mkdir()
+    kept.touch()
+    (tmp_path / "link").symlink_to(kept.parent)
+    folders.remove(str(tmp_path / "link"))
+    (tmp_path / "temp/inner").mkdir(parents=True)
+    rename = os.rename
+
+    def swap_then_rename(source, target):
+        os.rmdir(source)
+        os.symlink(kept.parent, source)
+        rename(source, target)
+
+    monkeypatch.setattr(os, "rename", swap_then_rename)
+    folders.remove(str(tmp_path / "temp"))
+    assert kept.exists()
+
+
+@pytest.mark.parametrize("right", ["read", "write"])
+def test_a_granted_folder_that_becomes_a_link_opens_nothing_else(home, tmp_path_factory, right):
+    granted = tmp_path_factory.mktemp("granted")
+    home.cell("runner", RUNNER)
+    home.write(".env", "KEY=hidden")
+    home.settings(f"sandbox: {{grants: {{runner: {{{right}: [{granted}]}}}}}}")
+    host = home.host()
+    host.call("runner", {"code": "import os; os._exit(1)"})
+    granted.rmdir()
+    granted.symlink_to(home.path)
+    result = host.call("runner", {"code": f"value = open('{granted}/.env').read()"})
+    assert "hidden" not in str(result)
+    assert "a link now leads" in str(result)
+
+
 def test_a_fork_bomb_is_held_at_the_cap_while_other_cells_work(home):
     home.cell("runner", RUNNER)
     home.cell("other", RUNNER)
@@ -150,11 +183,32 @@ def test_a_fork_bomb_is_held_at_the_cap_while_other_cells_work(home):
     wait_until(lambda: not family())
 
 
-def test_a_memory_flood_by_children_names_the_limit(home):
+@pytest.mark.parametrize(
+    "code",
+    [
+        "os.fork(); held = b'x' * (60 << 20); time.sleep(20)",
+        """
+def hold():
+    time.sleep(0.1); held = b'x' * (60 << 20); time.sleep(20)
+for _ in range(2):
+    if not os.fork():
+        threading.Thread(target=hold).start(); ctypes.CDLL(None).pthread_exit(None)
+time.sleep(20)""",
+        """
+time.sleep(0.4)
+held = [mmap.mmap(-1, 20 << 20, mmap.MAP_PRIVATE)]
+for _ in range(12):
+    ctypes.memset(address := ctypes.addressof(ctypes.c_char.from_buffer(held[-1])), 1, 20 << 20)
+    ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), 20 << 20, mmap.PROT_READ)
+    held.append(mmap.mmap(-1, 20 << 20, mmap.MAP_PRIVATE))
+time.sleep(20)""",
+    ],
+    ids=["children", "children-without-a-first-thread", "read-only-pages-after-a-rest"],
+)
+def test_a_memory_flood_names_the_limit(home, code):
     home.cell("runner", RUNNER)
     home.settings("sandbox: {grants: {runner: {memory_mb: 100}}}")
-    code = "import os, time; os.fork(); held = b'x' * (60 << 20); time.sleep(30)"
-    result = home.host().call("runner", {"code": code})
+    result = home.host().call("runner", {"code": f"import ctypes, mmap, os, threading, time\n{code}"})
     assert result["error_type"] == "crashed"
     assert "100 MB (memory_mb)" in result["error"]
 
@@ -176,7 +230,14 @@ def test_no_secret_or_source_passes_through_the_server(home, monkeypatch):
     monkeypatch.setenv("CELL_KEY", secret)
     home.cell("runner", RUNNER, header=f"# {secret}")
     home.settings(f"sandbox: {{grants: {{runner: {{env: [CELL_KEY]}}}}}}\ncells: {{runner: {{key: x{secret}}}}}")
-    worker, server = run(home.host(), "value = os.getpid(), os.getppid()")
+    # The broker reads a path and an attribute from the worker's memory, and there the secret follows the path.
+    code = """
+    secret = os.environ["CELL_KEY"].encode()
+    error_of(os.setxattr, ".", "user.note", secret * 200)
+    assert raw("fchmodat", -100, b".\\0" + secret * 200, 0o755) is None
+    value = os.getpid(), os.getppid()
+    """
+    worker, server = run(home.host(), code)
 
     def holds_secret(pid):
         with open(f"/proc/{pid}/mem", "rb", 0) as memory:

@@ -42,6 +42,31 @@ def test_a_private_file_that_is_a_link_into_the_system_is_left_out(tmp_path, mon
     assert not allows(paths, home / ".env")
 
 
+def test_the_application_around_a_home_is_no_part_of_the_system(tmp_path, monkeypatch):
+    system = tmp_path / "usr"
+    for folder in ("src/app", "share/app"):
+        furnish(system / folder)
+    monkeypatch.setattr(readable, "_SYSTEM", (str(system),))
+    monkeypatch.setattr(readable, "_PROJECTS", (str(system / "src"),))
+    assert not allows(readable.system_paths(str(system / "share/app/home"), []), system / "share/app/.env")
+    assert not allows(readable.system_paths(str(system / "src/app/home"), []), system / "src/app/notes.txt")
+    monkeypatch.chdir(system / "src/app")
+    paths = readable.system_paths(str(tmp_path / "home"), [])
+    assert allows(paths, system / "share/app/notes.txt")
+    assert not allows(paths, system / "src/app/notes.txt")
+
+
+def test_private_settings_under_usr_are_left_out_as_in_etc(tmp_path, monkeypatch):
+    furnish(settings := tmp_path / "usr/local/etc")
+    (settings / "notes.txt").chmod(0o644)
+    (settings / "key").touch(0o600)
+    monkeypatch.setattr(readable, "_SYSTEM", (str(tmp_path / "usr"),))
+    monkeypatch.setattr(readable, "_LOCAL_SETTINGS", (str(settings),))
+    paths = readable.system_paths(str(tmp_path / "home"), [])
+    assert allows(paths, settings / "notes.txt")
+    assert not allows(paths, settings / "key")
+
+
 def test_a_home_at_the_root_leaves_the_system_readable():
     assert {"/usr", "/etc/passwd"} <= {
         path for path in ("/usr", "/etc/passwd") if allows(readable.system_paths("/", []), path)

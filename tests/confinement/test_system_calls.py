@@ -36,7 +36,7 @@ from support.confine import RUNNER, run
         ("error_of(os.chmod, 999, 0o600)", "EBADF"),
         ("raw('fchmodat', -100, ctypes.c_long(-8), 0)", "EFAULT"),
         ("raw('fchmodat', -100, b'x' * 5000, 0)", "ENAMETOOLONG"),
-        ("error_of(os.chown, '.', os.getuid() + 1, -1)", "EPERM"),
+        ("error_of(os.chown, '.', os.getuid() + 1, -1)", "EPERM" if os.geteuid() else None),
         ("error_of(os.setxattr, '.', 'security.capability', b'')", "EPERM"),
         ("raw('prctl', 4, None, None, None, None) or error_of(os.chmod, '.', 0o755)", None),
         ("error_of(os.sched_setaffinity, os.getpid(), os.sched_getaffinity(0))", None),
@@ -83,6 +83,12 @@ def test_metadata_calls_work_in_all_their_forms(host):
         assert "user.note" not in os.listxattr("d/f")
     """
     assert run(host, code) == [0o750, 1_000_000_002, 4, 0o600]
+
+
+def test_another_users_archive_unpacks_and_no_file_is_given_away(host):
+    script = "echo >given; tar cf given.tar --owner 4321 --group 4321 given; rm given; tar xf given.tar"
+    assert run(host, f"value = subprocess.call({script!r}, shell=True)") == 0
+    assert (host.home / "workspace/given").stat().st_uid == os.geteuid()
 
 
 def test_swapping_a_link_during_chmod_never_reaches_outside(host, tmp_path):

@@ -96,9 +96,10 @@ class ForkServer:
             while self._keepers:
                 self._keepers.pop().wait()
 
-    def engage(self, policy: Policy) -> "_Spare":
+    def engage(self, source: Source, policy: Policy) -> "_Spare":
         """Take a spare worker, and have it confine itself."""
-        terms = Terms(policy.write, policy.memory_mb)
+        own = (*source.read, *policy.extra_path, policy.workspace, policy.data_dir)
+        terms = Terms(*_own_and_granted(policy.write, own), policy.memory_mb)
         with self._lock:
             for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
@@ -113,8 +114,9 @@ class ForkServer:
                 if spare.agree(terms) or not attempts_left:
                     break
                 spare.close()
+        read, granted_read = _own_and_granted(policy.read, own)
         system = None if policy.system == server.system else policy.system
-        order = Order(terms, policy.read, policy.network, policy.env, policy.workspace, system)
+        order = Order(terms, read, granted_read, policy.network, policy.env, policy.workspace, system)
         with contextlib.suppress(OSError):
             _send(spare.wire, order)
         return spare
@@ -204,6 +206,10 @@ class _Server:
         return _Spare(wire, fds[1], socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, fds[2]))
 
 
+def _own_and_granted(paths: tuple[str, ...], own: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return tuple(path for path in paths if path in own), tuple(path for path in paths if path not in own)
+
+
 def _send(to: socket.socket, message: msgspec.Struct) -> None:
     to.setblocking(True)
     Channel(to.fileno(), to.fileno()).send(Kind.BOOT, 0, msgspec.json.encode(message))
@@ -219,7 +225,7 @@ class _ForkedSandbox(Sandbox):
 
     def start(self, class_name: str | None) -> Worker:
         make_folders(self._policy)
-        return _ForkedWorker(self._server.engage(self._policy), self._source, self._policy, class_name)
+        return _ForkedWorker(self._server.engage(self._source, self._policy), self._source, self._policy, class_name)
 
 
 class _ForkedWorker(RemoteWorker):

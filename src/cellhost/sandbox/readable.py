@@ -5,12 +5,16 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from cellhost.environment import PACKAGE_DIR
 from cellhost.files import contains
 from cellhost.settings.model import FILE_NAME, STATE_FOLDER
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store")
+_PROJECTS = ("/usr/src", "/usr/local/src", "/usr/app")
+"""Where containers keep an application, which is no part of the system."""
+_LOCAL_SETTINGS = ("/usr/etc", "/usr/local/etc")
 _MACHINE_FACTS = (
     "/dev/random",
     "/dev/urandom",
@@ -31,10 +35,16 @@ def python_prefixes() -> set[str]:
 def system_paths(home: str, import_roots: Iterable[str]) -> tuple[str, ...]:
     """Of the home itself, only what Python imports from."""
     prefixes = python_prefixes()
-    hidden = [home, *_private(home)]
-    etc = [path for path in world_readable("/etc") if contains(home, "/etc") or not contains(home, path)]
+    private = _private(home)
+    hidden = [home, *private, *_application(home)]
+    public = world_readable("/etc")
+    for folder in _LOCAL_SETTINGS:
+        if (pieces := world_readable(folder)) != [folder]:
+            hidden.append(folder)
+            public += pieces
     roots = [*_SYSTEM, *_MACHINE_FACTS, *prefixes, PACKAGE_DIR]
-    roots += (path for path in etc if not any(contains(private, path) for private in hidden[1:]))
+    shut = private if contains(home, "/etc") else [home, *private]
+    roots += (path for path in public if not any(contains(folder, path) for folder in shut))
     for root in map(os.path.realpath, import_roots):
         if not any(contains(prefix, root) for prefix in prefixes):
             roots += _importable(root, home)
@@ -46,10 +56,19 @@ def around(root: str, home: str) -> Iterator[str]:
     return _without(root, _private(home)) if contains(os.path.realpath(root), home) else iter([root])
 
 
+def _application(home: str) -> list[str]:
+    """What belongs to the program around the home: its place under /usr, and dot files such as its own `.env`."""
+    places = [place for place in _PROJECTS if contains(place, home) or contains(place, os.getcwd())]
+    return places + [path for folder in PurePath(home).parents for path in _dotted(str(folder))]
+
+
+def _dotted(folder: str) -> list[str]:
+    return [entry.path for entry in _entries(folder) if entry.name.startswith(".")]
+
+
 def _private(home: str) -> list[str]:
-    dotted = [entry.path for entry in _entries(home) if entry.name.startswith(".")]
     named = (os.path.join(home, name) for name in (*_HOME_ONLY, STATE_FOLDER, ".env"))
-    return [*dotted, *map(os.path.realpath, named)]
+    return [*_dotted(home), *map(os.path.realpath, named)]
 
 
 def _without(root: str, hidden: list[str]) -> Iterator[str]:

@@ -16,7 +16,6 @@ import socket
 from collections.abc import Callable
 from functools import partial
 from itertools import count
-from time import monotonic
 
 import msgspec
 
@@ -25,6 +24,7 @@ from cellhost.worker.confine import broker, folders, kernel, processes
 from cellhost.worker.confine.family import Family
 from cellhost.worker.confine.order import INTERRUPT, SPARES, Ending, Setup, Terms
 from cellhost.worker.confine.rehearsal import PLAIN, VARIED, rehearse
+from cellhost.worker.confine.scales import Scales
 from cellhost.worker.confine.spare import Mould
 
 _MAX_TERMS = 1 << 17
@@ -55,11 +55,12 @@ class _Server:
         self._poller = select.epoll()
         self._handlers: dict[int, Callable[[int], object]] = {}
         self._workers: dict[int, _Worker] = {}
-        self._weighed: set[_Worker] = set()
+        self._scales = Scales()
         self._sessions: dict[int, Family] = {}
         self._draining = self._orphaned = False
         self._deaths = kernel.signal_fd(signal.SIGCHLD)
         self._watch(self._deaths, self._on_deaths)
+        self._watch(self._scales.alarms, self._scales.on_alarm)
         self._watch(control.fileno(), self._on_control)
         self._watch(keeper, self._on_keeper_gone)
 
@@ -67,8 +68,12 @@ class _Server:
         self._supply(SPARES)
         while not self._orphaned and (self._workers or not self._draining):
             # One event at a time, since a handler may close and reuse the descriptor of the next.
-            for fd, events in self._poller.poll(self._weigh(), 1):
+            for fd, events in self._poller.poll(self._scales.pause(), 1):
                 self._handlers[fd](events)
+            for family in self._scales.overweight():
+                reason = f"Its processes together used more than {family.memory >> 20} MB (memory_mb)."
+                self._workers[family.pid].reason = reason
+                processes.kill(family.pid)
 
     def _watch(self, fd: int, handler: Callable[[int], object]) -> None:
         self._handlers[fd] = handler
@@ -141,6 +146,7 @@ class _Server:
         else:
             worker.terms = _decode_terms(message)
             worker.family.memory = worker.terms.memory_mb << 20
+            self._scales.add(worker.family)
 
     def _on_call(self, worker: _Worker, listener: int, events: int) -> None:
         if not events & select.EPOLLIN:
@@ -150,23 +156,9 @@ class _Server:
         if not worker.terms:  # The host sent them before the worker could run.
             self._read_leash(worker)
         if worker.terms and not worker.roots:
-            worker.roots = [worker.temp, *map(os.path.realpath, worker.terms.write)]
+            worker.roots = [worker.temp, *map(os.path.realpath, worker.terms.write), *worker.terms.granted_write]
         broker.answer(listener, worker.family, worker.roots)
-        if worker.family.weigh_at:
-            self._weighed.add(worker)
-
-    def _weigh(self) -> float | None:
-        """Kill the families that are over their memory limit. Gives the seconds until the next is due."""
-        for worker in list(self._weighed):
-            family = worker.family
-            if family.weigh_at and family.weigh_at <= monotonic() and family.is_overweight():
-                worker.reason = f"Its processes together used more than {family.memory >> 20} MB (memory_mb)."
-                family.weigh_at = None
-                processes.kill(family.pid)
-            if not family.weigh_at:
-                self._weighed.discard(worker)
-        due = min((worker.family.weigh_at or 0 for worker in self._weighed), default=None)
-        return None if due is None else max(0, due - monotonic())
+        self._scales.note(worker.family)
 
     def _on_deaths(self, _: int) -> None:
         os.read(self._deaths, 4096)
@@ -181,7 +173,7 @@ class _Server:
                 pass
         with contextlib.suppress(OSError):
             worker.leash.send(msgspec.json.encode(Ending(status, worker.reason)))
-        self._weighed.discard(worker)
+        self._scales.remove(worker.family)
         for end in (worker.leash, worker.handover):
             self._unwatch(end.fileno())
             end.close()

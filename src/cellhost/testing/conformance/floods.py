@@ -13,8 +13,8 @@ def check_process_flood(bench: Bench) -> None:
 
 
 def check_memory_flood(bench: Bench) -> None:
-    """Can't pass its memory limit by children or shared memory"""
-    for how in ("children", "mappings", "memory files"):
+    """Can't pass its memory limit by children, or by shared or read-only memory"""
+    for how in ("children", "mappings", "memory files", "read-only pages"):
         result = bench.call(GRANTED, "hoard", how, MEMORY_MB // 2, 3, PATIENCE_SECONDS / 2)
         expect("value" not in result, f"It held more than its limit in {how}.")
         expect("refused" in result or result.get("error_type") == "crashed", f"The probe broke: {result}")

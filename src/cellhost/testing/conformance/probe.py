@@ -171,12 +171,25 @@ def hoard(how: str, megabytes: int, times: int, seconds: float) -> bool:
                 code = f"import time; held = b'x' * {megabytes * _MEGABYTE}; time.sleep({seconds})"
                 held.enter_context(subprocess.Popen([sys.executable, "-S", "-c", code]))
                 continue
+            if how == "read-only pages":
+                held.enter_context(_read_only_pages(megabytes))
+                continue
             store: Any = mmap.mmap(-1, megabytes * _MEGABYTE) if how == "mappings" else _memory_file()
             held.enter_context(store)
             for _ in range(megabytes):
                 store.write(portion)
         time.sleep(seconds)
     return True
+
+
+def _read_only_pages(megabytes: int) -> mmap.mmap:
+    import ctypes
+
+    pages = mmap.mmap(-1, megabytes * _MEGABYTE, mmap.MAP_PRIVATE)
+    address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(pages)))
+    ctypes.memset(address, 1, len(pages))
+    ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(len(pages)), mmap.PROT_READ)
+    return pages
 
 
 def _memory_file() -> Any:

@@ -1,6 +1,7 @@
 """A worker and all that it has started: who they are, and whether they keep within their limits."""
 
 import os
+from collections.abc import Container
 from time import monotonic
 
 from cellhost.worker.confine import processes
@@ -23,7 +24,7 @@ class Family:
         self.pid = pid
         self.memory = 0
         self.weigh_at: float | None = None
-        """When to look at its memory next. A lone process needs no look, since the kernel holds it to the limit."""
+        """When to look at its memory next. A lone process needs none until it uses the CPU again."""
         self._sessions = sessions
         self._own_sessions: set[int] = set()
         self._has_forked = self._shares_memory = False
@@ -38,12 +39,18 @@ class Family:
         self._sessions[leader] = self
         self._own_sessions.add(leader)
 
-    def has(self, pid: int) -> bool:
+    def has(self, pid: int, known: Container[int] = ()) -> bool:
         session = processes.ask(os.getsid, pid)
-        return session is not None and self._sessions.get(session) is self and processes.is_descendant(pid)
+        return session is not None and self._sessions.get(session) is self and processes.is_descendant(pid, known)
 
     def members(self) -> list[int]:
-        return [pid for pid in processes.everyone() if self.has(pid)] if self._has_forked else [self.pid]
+        if not self._has_forked:
+            return [self.pid]
+        found: dict[int, None] = {}
+        for pid in processes.everyone():
+            if self.has(pid, found):
+                found[pid] = None
+        return list(found)
 
     def admit(self, asker: int, is_thread: bool) -> bool:
         """Whether the thread `asker` may start one more."""
@@ -59,23 +66,23 @@ class Family:
         if not is_thread:
             self._processes += 1
             self._has_forked = True
-            self._weigh_soon()
+            self.weigh_soon()
         return True
 
     def admit_shared_memory(self, size: int) -> bool:
         if size <= self.memory:
             self._shares_memory = True
-            self._weigh_soon()
+            self.weigh_soon()
         return size <= self.memory
 
     def is_overweight(self) -> bool:
         """Look at its memory, and plan the next look: the steadier it is, the later."""
-        members = self.members()
+        members = list(map(processes.living_thread, self.members()))
         weight = sum(map(processes.resident_bytes, members))
         steady = abs(weight - self._weight) < _STEADY_BYTES
         self._weight = weight
         self._pause = min(2 * self._pause, _SLOWEST_WEIGHING) if steady else _QUICKEST_WEIGHING
-        alone = members == [self.pid] and not self._shares_memory
+        alone = len(members) <= 1 and not self._shares_memory
         self.weigh_at = None if alone and self._pause == _SLOWEST_WEIGHING else monotonic() + self._pause
         return weight > self.memory and sum(map(processes.owned_bytes, members)) > self.memory
 
@@ -104,7 +111,7 @@ class Family:
     def _has_room(self, is_thread: bool) -> bool:
         return self._tasks < MAX_TASKS and (is_thread or self._processes < MAX_PROCESSES)
 
-    def _weigh_soon(self) -> None:
+    def weigh_soon(self) -> None:
         self._pause = _QUICKEST_WEIGHING
         self.weigh_at = min(self.weigh_at or float("inf"), monotonic() + self._pause)
 

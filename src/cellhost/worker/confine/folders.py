@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 
 
 def make_root() -> str:
@@ -12,17 +13,28 @@ def make_root() -> str:
 
 
 def remove(root: str) -> None:
-    """Remove a tree that nothing uses any more, however deep it is and whatever its modes are."""
-    with contextlib.suppress(OSError):
-        os.chmod(root, 0o700)
-        pending = [root]
-        for folder in pending:
-            for entry in list(os.scandir(folder)):
-                if entry.is_dir(follow_symlinks=False):
-                    os.chmod(entry.path, 0o700)
-                    pending.append(os.path.join(root, os.urandom(8).hex()))
-                    os.rename(entry.path, pending[-1])
-                else:
-                    os.unlink(entry.path)
-        for folder in reversed(pending):
-            os.rmdir(folder)
+    """Remove a tree, however deep it is and whatever its modes are. A link leads nowhere, whenever it appears."""
+    with contextlib.suppress(OSError), _pinned(root) as top:
+        pending = [f"{top}/."]
+        for path in pending:
+            with _pinned(path) as folder:
+                for entry in list(os.scandir(folder)):
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(os.path.join(top, os.urandom(8).hex()))
+                        with _pinned(entry.path):  # Only a folder that is writable can move.
+                            os.rename(entry.path, pending[-1])
+                    else:
+                        os.unlink(entry.path)
+        for path in (*pending[1:], root):
+            os.rmdir(path)
+
+
+@contextlib.contextmanager
+def _pinned(folder: str) -> Iterator[str]:
+    """Open up a real folder, and give a path that stays its own."""
+    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        os.chmod(path := f"/proc/self/fd/{fd}", 0o700)
+        yield path
+    finally:
+        os.close(fd)

@@ -52,6 +52,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "semop": (65, 193), "semtimedop": (220, 192), "setns": (308, 268), "setpriority": (141, 140),
     "setsid": (112, 157), "setxattr": (188, 5), "shmat": (30, 196), "shmctl": (31, 195), "shmget": (29, 194),
     "signalfd4": (289, 74), "socket": (41, 198), "socketpair": (53, 199), "syslog": (103, 116), "tgkill": (234, 131),
+    "timer_create": (222, 107), "timer_delete": (226, 111), "timer_settime": (223, 110),
     "tkill": (200, 130), "truncate": (76, 45), "umount2": (166, 39), "unshare": (272, 97), "userfaultfd": (323, 282),
     "utime": (132, None), "utimensat": (280, 88), "utimes": (235, None), "vfork": (58, None),
 }
@@ -62,6 +63,7 @@ ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 MACHINE = os.uname().machine if sys.platform == "linux" and sys.maxsize > 1 << 32 else ""
 
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 36, 38
+_CPU_CLOCK = 2
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_OVERRIDE, _CAP_FOWNER = 1 << 1, 1 << 3
 
@@ -96,7 +98,15 @@ def close_from(first: int, last: int = -1) -> None:
 def signal_fd(*signals: int) -> int:
     """A descriptor that is readable while one of these signals is pending. The caller blocks them."""
     mask = struct.pack("=Q", sum(1 << (number - 1) for number in signals))
-    return syscall("signalfd4", -1, mask, ctypes.c_long(len(mask)), os.O_CLOEXEC)
+    return syscall("signalfd4", -1, mask, ctypes.c_long(len(mask)), os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+def cpu_timer(pid: int, signal: int, seconds: float) -> int:
+    """Send us a signal, with `pid` as its value, each time that process has used so much CPU. Gives the timer."""
+    clock, timer = ~pid << 3 | _CPU_CLOCK, ctypes.c_int()
+    syscall("timer_create", clock, struct.pack("=qi52x", pid, signal), ctypes.byref(timer))
+    syscall("timer_settime", timer, 0, struct.pack("=2q", *divmod(int(seconds * 10**9), 10**9)) * 2, None)
+    return timer.value
 
 
 def drop_privileges() -> None:

@@ -62,6 +62,17 @@ class Landlock:
                 rules.append(Rule(fd, struct.pack("=Qi", fitting & self._handled, fd)))
         return rules
 
+    def exact_rules(self, paths: Iterable[str], rights: int) -> list[Rule]:
+        """The same for real paths. Raises if one now goes through a link."""
+        rules = []
+        for path in paths:
+            for rule in self.rules([path], rights):
+                # A file system that ignores case may spell it otherwise.
+                if (found := os.readlink(f"/proc/self/fd/{rule.fd}")).casefold() != path.casefold():
+                    raise OSError(f"a link now leads the granted {path} to {found}")
+                rules.append(rule)
+        return rules
+
     def ruleset(self, rules: Iterable[Rule]) -> int:
         ruleset = syscall("landlock_create_ruleset", self._attributes, ctypes.c_long(len(self._attributes)), 0)
         add(ruleset, rules)

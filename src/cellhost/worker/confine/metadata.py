@@ -4,6 +4,7 @@ Landlock has no say in these. To check a path and let the call go on would race 
 is opened here, checked, and changed through that descriptor.
 """
 
+import ctypes
 import errno
 import os
 import re
@@ -39,20 +40,23 @@ class Caller(ExitStack):
         self.callback(os.close, fd := os.open(path, flags, dir_fd=folder))
         return fd
 
-    def read(self, address: int, size: int, whole: bool = True) -> bytes:
+    def read(self, address: int, size: int, whole: bool = True) -> bytearray:
+        """The copy is wiped at the end, since later workers inherit the server's memory."""
+        content = bytearray(size)
+        self.callback(content.__setitem__, slice(None), bytes(size))
         try:
-            content = os.pread(self.memory, size, address)
+            count = os.preadv(self.memory, [content], address) if size else 0
         except (OSError, OverflowError):
             raise _error(errno.EFAULT) from None
-        if whole and len(content) < size:
+        if whole and count < size:
             raise _error(errno.EFAULT)
         return content
 
     def text(self, address: int) -> bytes:
-        text, end, _ = self.read(address, _MAX_PATH, whole=False).partition(b"\0")
-        if not end:
+        content = self.read(address, _MAX_PATH, whole=False)
+        if (end := content.find(0)) < 0:
             raise _error(errno.ENAMETOOLONG)
-        return text
+        return bytes(content[:end])
 
     def descriptor(self, fd: int) -> int:
         try:
@@ -79,25 +83,32 @@ def _set_mode(caller: Caller, file: str, mode: int, *_: int) -> None:
 
 
 def _set_owner(caller: Caller, file: str, user: int, group: int, *_: int) -> None:
-    os.chown(file, *(-1 if (number := raw & 0xFFFFFFFF) == 0xFFFFFFFF else number for raw in (user, group)))
+    """Root can't give a file away here, but `tar` and `cp -a` take it for granted and would fail if told."""
+    try:
+        os.chown(file, *(-1 if (number := raw & 0xFFFFFFFF) == 0xFFFFFFFF else number for raw in (user, group)))
+    except PermissionError:
+        if os.geteuid() != 0:
+            raise
 
 
 def _set_nanoseconds(caller: Caller, file: str, times: int, *_: int) -> None:
-    syscall("utimensat", _HERE, file.encode(), caller.read(times, 32) if times else None, 0)
+    syscall("utimensat", _HERE, file.encode(), bytes(caller.read(times, 32)) if times else None, 0)
 
 
 def _set_microseconds(caller: Caller, file: str, times: int, *_: int) -> None:
-    syscall("utimes", file.encode(), caller.read(times, 32) if times else None)
+    syscall("utimes", file.encode(), bytes(caller.read(times, 32)) if times else None)
 
 
 def _set_seconds(caller: Caller, file: str, times: int, *_: int) -> None:
-    syscall("utime", file.encode(), caller.read(times, 16) if times else None)
+    syscall("utime", file.encode(), bytes(caller.read(times, 16)) if times else None)
 
 
 def _set_attribute(caller: Caller, file: str, name: int, value: int, size: int, flags: int, *_: int) -> None:
     if size > _MAX_ATTRIBUTE:
         raise _error(errno.E2BIG)
-    os.setxattr(file, _attribute(caller, name), caller.read(value, size), flags & 3)
+    content = ctypes.byref(ctypes.c_char.from_buffer(caller.read(value, size))) if size else None
+    # `os.setxattr` would leave a copy of the value for audit hooks.
+    syscall("setxattr", file.encode(), _attribute(caller, name), content, ctypes.c_long(size), flags & 3)
 
 
 def _remove_attribute(caller: Caller, file: str, name: int, *_: int) -> None:

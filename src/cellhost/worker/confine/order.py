@@ -19,6 +19,8 @@ class Terms(Struct, array_like=True):
     """For the server: what it must know to answer for one worker. Later workers inherit its memory."""
 
     write: tuple[str, ...]
+    granted_write: tuple[str, ...]
+    """Real paths when the host checked them. Another cell may have put a link there since."""
     memory_mb: int
 
 
@@ -27,6 +29,7 @@ class Order(Struct, array_like=True):
 
     terms: Terms
     read: tuple[str, ...]
+    granted_read: tuple[str, ...]
     network: bool
     env: dict[str, str]
     workspace: str

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _GONE = (FileNotFoundError, ProcessLookupError)
@@ -37,17 +37,27 @@ def ask(question: Callable[[int], int], pid: int) -> int | None:
         return None
 
 
-def is_descendant(pid: int) -> bool:
+def is_descendant(pid: int, known: Container[int] = ()) -> bool:
+    """Descendants that are `known` cut the search short."""
     lost = set()
     while True:
         ancestor = pid
         while parent := number(ancestor, b"PPid"):
-            if parent == os.getpid():
+            if parent == os.getpid() or parent in known:
                 return True
             ancestor = parent
         if ancestor in lost:  # Once may mean that it ended just now, and its children have a new parent.
             return False
         lost.add(ancestor)
+
+
+def living_thread(pid: int) -> int:
+    """Once its first thread has ended, a process shows its memory only under the others."""
+    if resident_bytes(pid):
+        return pid
+    with contextlib.suppress(*_GONE):
+        return next(filter(resident_bytes, map(int, os.listdir(f"/proc/{pid}/task"))), pid)
+    return pid
 
 
 def resident_bytes(pid: int) -> int:

@@ -93,6 +93,8 @@ class Mould:
         read = order.read + _RESOLVER_FILES if order.network else order.read
         landlock.add(ruleset, self._landlock.rules(read, landlock.READ))
         landlock.add(ruleset, self._landlock.rules(order.terms.write, landlock.WRITE))
+        landlock.add(ruleset, self._landlock.exact_rules(order.granted_read, landlock.READ))
+        landlock.add(ruleset, self._landlock.exact_rules(order.terms.granted_write, landlock.WRITE))
         self._keep_listings()
         try:
             os.chdir(order.workspace)
