@@ -1,11 +1,13 @@
 """The home stays private wherever it lies, and Python's environment stays importable."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 
 from cellhost.files import contains
 from cellhost.sandbox import readable
+from support import Home
 from support.confine import RUNNER, run
 
 PRIVATE = (".env", "settings.yaml", ".cellhost/state", "components/other.py")
@@ -105,6 +107,17 @@ def test_a_home_on_the_import_path_gives_its_code_and_not_its_secrets(home, monk
     value += [error_of(open, {str(home.path)!r} + "/" + name) for name in (".env", "keys.json", "settings.yaml")]
     """
     assert run(home.host(), code) == [42, "EACCES", "EACCES", "EACCES"]
+
+
+def test_a_package_that_holds_the_home_can_be_imported(tmp_path, monkeypatch):
+    with ExitStack() as exits:
+        (path := tmp_path / "application/parts/tools").mkdir(parents=True)
+        (tmp_path / "application/parts/numbers.py").write_text("NUMBER = 42")
+        monkeypatch.syspath_prepend(tmp_path)
+        home = Home(path, exits)
+        home.cell("runner", RUNNER)
+        code = f"from application.parts import numbers; value = numbers.NUMBER, error_of(os.listdir, {str(path)!r})"
+        assert run(home.host(), code) == [42, "EACCES"]
 
 
 def test_a_cell_that_is_a_link_can_read_itself_and_not_its_neighbours(home, tmp_path):

@@ -232,6 +232,16 @@ def test_the_rehearsed_cell_loads(monkeypatch):
     assert (len(cell.commands[0].parameters), cell.warnings) == (5, ())
 
 
+def test_rehearsals_leave_no_audit_hook_in_a_worker(host):
+    code = """
+    import gc
+    from cellhost.worker.refusals import Refusals
+    gc.unfreeze(); open(os.devnull).close()
+    value = sum(isinstance(item, Refusals) and bool(item._recent) for item in gc.get_objects())
+    """
+    assert run(host, code) == 1
+
+
 def test_every_call_in_the_filter_has_a_number(monkeypatch):
     monkeypatch.setattr(filters, "assemble", set)
     assert filters.worker_filter(1) | filters.server_filter(1) <= kernel.numbers("x86_64").keys()

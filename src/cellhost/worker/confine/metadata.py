@@ -4,7 +4,6 @@ Landlock has no say in these. To check a path and let the call go on would race 
 is opened here, checked, and changed through that descriptor.
 """
 
-import ctypes
 import errno
 import os
 import re
@@ -106,9 +105,7 @@ def _set_seconds(caller: Caller, file: str, times: int, *_: int) -> None:
 def _set_attribute(caller: Caller, file: str, name: int, value: int, size: int, flags: int, *_: int) -> None:
     if size > _MAX_ATTRIBUTE:
         raise _error(errno.E2BIG)
-    content = ctypes.byref(ctypes.c_char.from_buffer(caller.read(value, size))) if size else None
-    # `os.setxattr` would leave a copy of the value for audit hooks.
-    syscall("setxattr", file.encode(), _attribute(caller, name), content, ctypes.c_long(size), flags & 3)
+    os.setxattr(file, _attribute(caller, name), caller.read(value, size), flags & 3)
 
 
 def _remove_attribute(caller: Caller, file: str, name: int, *_: int) -> None:

@@ -1,5 +1,7 @@
 """Loads and calls a cell of our own, so that what Python sets up on first use is ready for the real one."""
 
+import sys
+
 import msgspec
 
 from cellhost.cell import Running
@@ -39,7 +41,12 @@ def rehearse(parameters: str) -> None:
         data_dir="",
         workspace="",
     )
-    runtime = Runtime(msgspec.json.decode(to_json(boot), type=Boot), PACKAGE, lambda awaitable: None)
+    # An audit hook can't be removed. It would slow every worker, and show them what the broker did for others.
+    add_hook, sys.addaudithook = sys.addaudithook, lambda hook: None
+    try:
+        runtime = Runtime(msgspec.json.decode(to_json(boot), type=Boot), PACKAGE, lambda awaitable: None)
+    finally:
+        sys.addaudithook = add_hook
     to_json(runtime.load())
     runtime.run(Request("Understudy", "act", {"text": "", "count": 2}, None, None), Running(lambda *_: None))
     runtime.unload()

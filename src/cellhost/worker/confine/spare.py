@@ -38,8 +38,7 @@ class Mould:
         self._offline_filter = filters.offline_filter()
         self._rules: list[landlock.Rule] = []
         self._fresh_until = 0.0
-        roots = tuple(os.path.realpath(root) + "/" for root in setup.system if os.path.isdir(root))
-        self._unlistable = [entry for entry in sys.path if not f"{os.path.realpath(entry)}/".startswith(roots)]
+        self._unlistable = _unlistable(setup.system)
 
     def refresh(self) -> None:
         """Open the system's paths again now and then, since a rule names a file and not whatever replaces it."""
@@ -116,6 +115,19 @@ class Mould:
             PathFinder.find_spec("-", [entry])
             if finder := sys.path_importer_cache.get(entry):
                 vars(finder)["_fill_cache"] = lambda: None
+
+
+def _unlistable(system: tuple[str, ...]) -> list[str]:
+    """The folders that Python imports from and that are readable only in pieces, such as a package around the home."""
+    roots = tuple(os.path.realpath(root) + "/" for root in system if os.path.isdir(root))
+    folders = set()
+    for entry in sys.path:
+        if not (real := os.path.realpath(entry) + "/").startswith(roots):
+            folders.add(entry)
+            for piece in system:
+                while (piece := os.path.dirname(piece)).startswith(real) and piece != real:
+                    folders.add(os.path.join(entry, piece.removeprefix(real)))
+    return sorted(folders)
 
 
 def _cap(kind: int, most: int) -> None:
