@@ -50,9 +50,28 @@ def test_the_sync_forms_work_inside_an_event_loop(loop, model, client):
     assert asyncio.run(main()) == ("one", "two")
 
 
-def test_blocking_the_loop_that_an_async_client_lives_on_is_refused(loop, model):
-    model.add("one")
-    agent = loop(client=model.async_client())
+def test_the_sync_forms_work_on_the_event_loop_that_an_async_client_lives_on(loop, model):
+    model.add("zero", "one", "two", "three", "four", "five")
+    agent = loop(client=model.async_client(max_retries=0, timeout=20))
+
+    async def main():
+        await agent.client.chat.completions.create(model="m", messages=[{"role": "user", "content": "a"}])
+        runs = [agent.run("b"), await agent.arun("c"), list(agent.stream("d"))[-1], await agent.arun("e")]
+        return [run.text for run in runs]
+
+    assert [*asyncio.run(main()), agent.run("f").text] == ["one", "two", "three", "four", "five"]
+
+
+def test_a_user_s_own_http_client_is_never_passed_by(loop, model):
+    from openai import DefaultAsyncHttpxClient
+
+    async def note(request):
+        seen.append(request)
+
+    seen = []
+    model.add("zero", "one")
+    agent = loop(client=model.async_client(http_client=DefaultAsyncHttpxClient(event_hooks={"request": [note]})))
+    agent.run("a")
 
     async def main():
         await agent.arun("a")
@@ -60,6 +79,7 @@ def test_blocking_the_loop_that_an_async_client_lives_on_is_refused(loop, model)
 
     with pytest.raises(CellhostError, match="Use arun"):
         asyncio.run(main())
+    assert len(seen) == len(model.requests) == 2
 
 
 def test_events_come_typed_and_in_order(loop, model, notes):
@@ -255,6 +275,56 @@ def test_a_cell_s_loop_inherits_from_its_caller(loop, model, notes, form, client
     assert inner["messages"][-1]["content"] == '{"added":"milk"}'
 
 
+@pytest.fixture
+def boss(notes):
+    """A cell in the host that runs a loop of its own, with the options that `platform_context` holds."""
+    notes.settings("sandbox: {whitelist: [boss]}")
+    body = """
+        def _cmd_go(self):
+            call = self.current_call()
+            given = call.platform_context or {}
+            return call.agent(**given.get("loop", {})).run("Go", **given.get("run", {})).stop_reason
+    """
+    notes.cell("boss", body)
+
+
+def test_a_cell_s_loop_spends_the_tokens_of_its_caller_s_run(boss, loop, model):
+    count = tool_call("notes", command="count")
+    agent = loop(max_total_tokens=40)
+    for _ in range(2):  # Each run has the whole limit.
+        model.add(tool_call("boss"), tool_call("boss"), count)
+        result = agent.run("Go")
+        assert (result.stop_reason, result.usage.total_tokens) == ("max_total_tokens", 45)
+        assert result.calls[0].result == {"result": "max_total_tokens"}
+    assert len(model.requests) == 6
+
+
+def test_a_cell_s_loop_is_cancelled_with_its_caller_though_it_has_a_cancellation(boss, loop, model):
+    cancellation, released = Cancellation(), threading.Event()
+    model.add(tool_call("boss"), lambda request: cancellation.cancel() or (released.wait(60) and "Too late."))
+    result = loop().run("Go", cancellation=cancellation, platform_context={"run": {"cancellation": (own := Watched())}})
+    wait_until(lambda: own.is_released)
+    released.set()
+    assert result.stop_reason == "cancelled"
+
+
+class Watched(Cancellation):
+    is_released = False
+
+    def remove_callback(self, callback):
+        self.is_released = True
+
+
+def test_one_server_s_headers_do_not_go_to_another(boss, loop, model):
+    from openai import DefaultHttpxClient
+
+    seen = []
+    other = model.client(http_client=DefaultHttpxClient(event_hooks={"request": [seen.append]}))
+    model.add(tool_call("boss"), "Inner.", "Outer.")
+    loop(request_options={"extra_headers": {"x-key": "secret"}}).run("Go", platform_context={"loop": {"client": other}})
+    assert ["x-key" in request.headers for request in seen] == [False]
+
+
 def test_cells_get_the_context_and_the_model_does_not(loop, model, notes):
     notes.cell("who", "def _cmd_go(self, session_id, platform_context): return [session_id, len(platform_context)]")
     model.add(tool_call("who", session_id="forged"), "Done.")
@@ -278,7 +348,7 @@ def test_plugins_hear_of_each_request(notes, model):
         agent.run("Again")
     good, bad = heard
     assert (good.base_url, good.session_id, good.finish_reason, good.input_tokens) == (model.base_url, "s", "stop", 10)
-    assert (good.error_type, bad.error_type) == (None, "ModelError")
+    assert (good.error_type, bad.error_type) == (None, "BadRequestError")
 
 
 def test_a_cancellation_can_end_a_command():

@@ -2,9 +2,11 @@
 
 import pytest
 
+from cellhost import AgentLoop, CallError, hookimpl
 from cellhost.agent.prompt import skills_section
 from cellhost.schema.provider_rules import problems
-from cellhost.testing.model import tool_call
+from cellhost.schema.strict import strict_tool
+from cellhost.testing.model import ScriptedModel, tool_call
 from cellhost.testing.request_rules import request_problems
 
 
@@ -98,6 +100,21 @@ def test_the_prompt_names_the_skills_that_the_model_can_read(loop, model, notes)
     assert "baking" not in system_prompt(loop, model, tools=["notes"])
 
 
+def test_a_plugin_can_keep_the_skills_from_one_user(notes, model):
+    class Guard:
+        @hookimpl
+        def cellhost_before_call(self, call):
+            if (call.session_id, call.platform_context) == ("guest", {"role": "guest"}):
+                raise CallError("denied", "Not for guests.")
+
+    notes.write("components/skills/baking/SKILL.md", "---\nname: baking\ndescription: Bakes bread.\n---\nKnead it.")
+    agent = AgentLoop(notes.host(plugins=[Guard()]), client=model.client())
+    for user in ("guest", "owner"):
+        model.add("Hello.")
+        agent.run("Hello", session_id=user, platform_context={"role": user})
+    assert ["baking" in request["messages"][0]["content"] for request in model.requests] == [False, True]
+
+
 def test_a_thousand_skills_take_bounded_room():
     section = skills_section([{"name": f"skill-{n}", "description": "word " * 200} for n in range(1000)], 1000)
     assert len(section) < 8500
@@ -130,6 +147,12 @@ def test_provider_rules(tool, problem):
     assert problem in found
 
 
+@pytest.mark.parametrize("others", [True, {"type": "string"}])
+def test_a_tool_that_takes_any_name_is_not_made_strict(others):
+    tool = definition(additionalProperties=others)
+    assert strict_tool(tool) == tool
+
+
 def asks(*ids, arguments="{}"):
     return {"role": "assistant", "tool_calls": [tool_call("tool", arguments) | {"id": id} for id in ids]}
 
@@ -157,6 +180,11 @@ USER = {"role": "user", "content": "Hello"}
 def test_the_scripted_model_s_rules(fields, problem):
     [found] = request_problems({"model": "m", "messages": [USER]} | fields, 128)
     assert problem in found
+
+
+def test_the_scripted_model_can_go_on_with_empty_answers():
+    with ScriptedModel(then="") as model:
+        assert model.client().chat.completions.create(model="m", messages=[USER]).choices[0].message.content == ""
 
 
 def test_the_scripted_model_refuses_over_http(model):

@@ -47,6 +47,12 @@ def test_arguments_in_any_wrapping_become_the_text_of_an_object(agent, model):
     assert held == [{}, {}, wanted, wanted]
 
 
+def test_arguments_sent_as_an_object_arrive_whole(agent, model):
+    wanted = {"tag": None, "rows": [{"index": 0, "text": "a"}, {"index": 0, "text": "b"}]}
+    model.add(raw_call(wanted), "Done.")
+    assert agent.run("Go").calls[0].arguments == wanted
+
+
 @pytest.mark.parametrize("ids", [("", ""), (None, None), ("same", "same"), (7, " ")])
 def test_every_call_gets_an_id_of_its_own(agent, model, ids):
     calls = [tool_call("notes", text=text) | {"id": id} for text, id in zip("ab", ids, strict=True)]
@@ -89,6 +95,13 @@ def test_two_calls_with_one_id_and_no_arguments_yet_stay_apart():
     assert len(assemble(*(delta(tool_calls=[part]) for part in parts)).calls) == 2
 
 
+@pytest.mark.parametrize("label", [{"id": "a"}, {"index": 0}, {}])
+def test_a_closing_chunk_that_repeats_the_name_is_no_second_call(label):
+    parts = [raw_call(piece, **label) for piece in ("", "{}", "")]
+    calls = assemble(*(delta(tool_calls=[part]) for part in parts)).calls
+    assert [call["function"] for call in calls] == [{"name": "notes", "arguments": "{}"}]
+
+
 def test_empty_chunks_are_passed_over_and_text_beside_a_call_is_kept(loop, model):
     both = delta(content="Let me see.", tool_calls=[tool_call("notes", command="count")])
     model.add(Chunks([{"choices": []}, {}, {"choices": [{"index": 0}]}, both, {"choices": [{"delta": None}]}]), "None.")
@@ -98,14 +111,15 @@ def test_empty_chunks_are_passed_over_and_text_beside_a_call_is_kept(loop, model
 
 
 @pytest.mark.parametrize(
-    ("arguments", "reason"), [('{"text": "ab', "length"), ('{"text": "ab', "tool_calls"), ("", "length")]
+    ("arguments", "reason"),
+    [('{"text": "ab', "length"), ('{"text": "ab', "tool_calls"), ("", "length"), (" ", "length")],
 )
-def test_a_cut_off_call_is_not_run_and_retries_are_bounded(agent, model, notes, arguments, reason):
+def test_a_cut_off_call_is_not_run_and_retries_are_bounded(agent, model, arguments, reason):
     model.add(*[Reply({"tool_calls": [raw_call(arguments)]}, reason)] * 9)
     result = agent.run("Go")
     assert (result.stop_reason, result.steps) == ("broken_calls", 3)
     assert "nothing ran" in model.results[0]["error"].lower()
-    assert not (notes.path / "workspace/notes.txt").exists()
+    assert not (agent.host.settings.workspace_dir / "notes.txt").exists()
 
 
 @pytest.mark.parametrize("name", ["notes.count", "", None, "便签"])

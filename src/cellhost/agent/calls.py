@@ -56,7 +56,7 @@ def _read(call: Json, call_id: str, may_be_cut_off: bool, limits: Limits) -> Wan
     name, given = str(function.get("name") or "").encode(errors="replace").decode(), function.get("arguments")
     arguments, refusal = {}, None
     try:
-        if may_be_cut_off and not given:
+        if may_be_cut_off and not str(given or "").strip():
             raise CallError("invalid_arguments", _CUT_OFF)
         arguments = read_arguments(given, limits)
     except CallError as error:

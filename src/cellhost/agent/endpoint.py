@@ -6,6 +6,8 @@ the client's credentials, timeouts and retries.
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -18,6 +20,7 @@ from cellhost.worker.values import to_json
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from ssl import SSLContext
 
     from httpx2 import Response
     from openai import OpenAI
@@ -81,30 +84,50 @@ class Endpoint:
 
         self.client = client
         self.address = address_of(client)
-        self.is_async = isinstance(client, openai.AsyncOpenAI)
         self.event_loop: AbstractEventLoop | None = None
         """Where an async client's connections live."""
+        self._is_async = isinstance(client, openai.AsyncOpenAI)
+        # A copy would lack whatever a user's own HTTP client adds, such as a proxy or a certificate.
+        self._can_copy = type(getattr(client, "_client", None)).__name__ == "AsyncHttpxClientWrapper"
         azure = isinstance(client, openai.AzureOpenAI | openai.AsyncAzureOpenAI)
         self._names_deployment = azure and "/deployments" not in client.base_url.path
         self._failures = (openai.APIError, httpx2.HTTPError, BadReplyError)
 
-    def send(self, form: RequestForm, body: bytes, stream: bool, reply: Reply, helper: threads.Helper) -> None:
-        """Fill in `reply`, or raise `ModelError` or `RunCancelledError`."""
+    def check_may_block(self) -> None:
+        """Refuse to hold up an event loop that the requests need."""
+        if self._is_async and self.event_loop and not self._can_copy:
+            import asyncio
+
+            with suppress(RuntimeError):
+                if asyncio.get_running_loop() is self.event_loop:
+                    raise CellhostError("This would block the event loop of your `http_client`. Use arun or astream.")
+
+    def send(
+        self,
+        form: RequestForm,
+        body: bytes,
+        stream: bool,
+        reply: Reply,
+        helper: threads.Helper,
+        loop: "AbstractEventLoop | None",
+    ) -> None:
+        """Fill in `reply`, or raise `ModelError` or `RunCancelledError`. `loop` is the run's own, if it has one."""
         from httpx2 import Response
 
         prefix = f"/deployments/{quote(form.model, safe='')}" if self._names_deployment else ""
         options = {"security": {"bearer_auth": True}, **form.client_options}
         post = {"path": f"{prefix}/chat/completions", "content": body, "stream": stream, "cast_to": Response}
         try:
-            if self.is_async:
-                loop = self.event_loop
+            if not self._is_async:
+                helper.run(lambda: self._post(post, options, reply, helper.cancellation))
+            elif self._can_copy and not (loop and loop.is_running()):
+                threads.wait_async(self._post_apart(post, options, reply), None, helper.cancellation)
+            else:
+                loop = loop or self.event_loop
                 if not (loop and loop.is_running()):  # A kept connection would outlive this request's loop.
                     options["headers"] = {**(options.get("headers") or {}), "Connection": "close"}
-                threads.wait_async(self._post_async(post, options, reply), loop, helper.cancellation)
-            else:
-                helper.run(lambda: self._post(post, options, reply, helper.cancellation))
+                threads.wait_async(_post_async(self.client, post, options, reply), loop, helper.cancellation)
         except self._failures as error:
-            # Not chained, because the cause may quote the key.
             raise explain(error, self.client, form.model) from None
 
     def _post(self, post: dict[str, Any], options: dict[str, Any], reply: Reply, stop: Cancellation) -> None:
@@ -123,19 +146,34 @@ class Endpoint:
         finally:
             response.close()
 
-    async def _post_async(self, post: dict[str, Any], options: dict[str, Any], reply: Reply) -> None:
-        from httpx2 import EventSource
+    async def _post_apart(self, post: dict[str, Any], options: dict[str, Any], reply: Reply) -> None:
+        """On a connection of its own, since the client's belong to an event loop that may be blocked or closed."""
+        from openai import DefaultAsyncHttpxClient
 
-        response: Response = await self.client.post(**post, options=options)
-        try:
-            if not _is_stream(response):
-                await response.aread()
-                return reply.take_whole(response.text)
-            async for event in EventSource(response, max_event_size=None):
-                reply.take_chunk(event.data)
-            reply.finish()
-        finally:
-            await response.aclose()
+        async with DefaultAsyncHttpxClient(verify=self._certificates) as connections:
+            await _post_async(self.client.copy(http_client=connections), post, options, reply)
+
+    @cached_property
+    def _certificates(self) -> "SSLContext":
+        """Loading them takes longer than the rest of a request."""
+        from httpx2 import create_ssl_context
+
+        return create_ssl_context()
+
+
+async def _post_async(client: Any, post: dict[str, Any], options: dict[str, Any], reply: Reply) -> None:
+    from httpx2 import EventSource
+
+    response: Response = await client.post(**post, options=options)
+    try:
+        if not _is_stream(response):
+            await response.aread()
+            return reply.take_whole(response.text)
+        async for event in EventSource(response, max_event_size=None):
+            reply.take_chunk(event.data)
+        reply.finish()
+    finally:
+        await response.aclose()
 
 
 def _is_stream(response: "Response") -> bool:

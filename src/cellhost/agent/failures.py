@@ -9,12 +9,18 @@ _SHORTEST_SECRET = 8
 
 
 class ModelError(CellhostError):
-    """The model gave no usable reply. `status` and `code` are the server's, if it sent them."""
+    """The model gave no usable reply. `status` and `code` are the server's, if it sent them.
 
-    def __init__(self, message: str, status: int | None = None, code: str | None = None) -> None:
+    `cause` names the class of the client's own error, which isn't chained because it may quote the key.
+    """
+
+    def __init__(
+        self, message: str, status: int | None = None, code: str | None = None, cause: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
+        self.cause = cause
 
     @property
     def is_overflow(self) -> bool:
@@ -54,7 +60,7 @@ def explain(error: Exception, client: Any, model: str) -> ModelError:
         message = f"The reply from {server} broke off ({said}). Try again."
     else:
         message = f"Can't reach {server} ({said}). Start it, or set `model.base_url` or OPENAI_BASE_URL. {_OLLAMA}"
-    return ModelError(message, status, code)
+    return ModelError(message, status, code, type(error).__name__)
 
 
 def address_of(client: Any) -> str:

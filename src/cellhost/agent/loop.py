@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future
-from contextlib import aclosing, suppress
+from contextlib import ExitStack, aclosing, suppress
+from copy import copy
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import msgspec
 
 from cellhost.agent import threads
+from cellhost.agent.account import Account
 from cellhost.agent.catalog import Catalog
 from cellhost.agent.conversations import Conversations
 from cellhost.agent.endpoint import Endpoint, RequestForm, default_client
@@ -20,6 +22,8 @@ from cellhost.host import Host
 from cellhost.settings.model import ModelSettings
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from openai import AsyncOpenAI, OpenAI
 
 
@@ -46,7 +50,7 @@ class AgentLoop:
         approve: Asks a person, before the host's own way is tried. It may be `async`.
         request_options: More keywords for the client's `create()`, such as `temperature`.
         max_steps: The most replies that one run may ask for.
-        max_total_tokens: A run that has used this many makes no further request.
+        max_total_tokens: A run that has used this many, with its sub-agents, makes no further request.
         max_history_tokens: About how much of the conversation a request holds.
         max_result_chars: A longer result is cut, and kept whole in the workspace.
         max_tools: The most tools that a request offers. The model can search for the rest.
@@ -90,15 +94,21 @@ class AgentLoop:
             max_tools=max_tools,
             strict=strict,
         )
-        inherited = parent.request_options if parent else {}
+        # The options can hold headers, which are for the parent's server alone.
+        lender = parent if client is None or (parent and client is parent.client) else None
+        inherited = lender.request_options if lender else {}
         self.request_options: dict[str, Any] = {**inherited, **(request_options or {})}
         self.conversations: Conversations = parent.conversations if parent else Conversations(host)
         self._form = RequestForm(self.model, self.settings.options, self.request_options)
         self._endpoint: Endpoint = (
-            parent._endpoint if parent and not client else Endpoint(client or default_client(self.settings.base_url))
+            lender._endpoint if lender else Endpoint(client or default_client(self.settings.base_url))
         )
         self._caller = caller if caller.tool else None
         self._latest_catalog: Catalog | None = None
+        self._account: Account | None = parent._account if parent else None
+        """That of the run above this loop's runs."""
+        self._client_loop: AbstractEventLoop | None = lender._client_loop if lender else None
+        """Where the run above sends an async client's requests."""
 
     @property
     def model(self) -> str:
@@ -111,14 +121,14 @@ class AgentLoop:
 
     def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunResult:
         """Go on until the model answers or a limit is reached. Raises `ModelError` if the model can't be asked."""
-        self._check_may_block()
+        self._endpoint.check_may_block()
         turn = self._turn(prompt, options)
         turn.helper.inline = not (options.get("cancellation") or self._caller)
         return self._run(turn, options, None, stream=False)
 
     def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
         """`run`, as events that end with its result. Closing the generator cancels the run."""
-        self._check_may_block()
+        self._endpoint.check_may_block()
         turn = self._turn(prompt, options)
         events: SimpleQueue[Event | Future[RunResult]] = SimpleQueue()
         running = threads.start(lambda: self._run(turn, options, events.put, stream=True))
@@ -148,7 +158,7 @@ class AgentLoop:
         turn = self._turn(prompt, options)
         turn.event_loop = loop = asyncio.get_running_loop()
         if not self._caller:
-            self._endpoint.event_loop = loop
+            turn.client_loop = self._endpoint.event_loop = loop
         events: asyncio.Queue[Event | Future[RunResult]] = asyncio.Queue()
 
         def put(event: Event | Future[RunResult]) -> None:
@@ -175,17 +185,17 @@ class AgentLoop:
         return Turn(self, prompt, options.get("session_id"), options.get("platform_context"))
 
     def _run(self, turn: Turn, options: RunOptions, emit: Emit | None, stream: bool) -> RunResult:
-        outer = options.get("cancellation") or (self._caller.cancellation if self._caller else Cancellation())
-        with threads.on_cancel(outer, turn.cancellation.cancel):
+        inherited = self._caller.cancellation if self._caller else None
+        with ExitStack() as links:
+            for outer in filter(None, [options.get("cancellation"), inherited]):
+                links.enter_context(threads.on_cancel(outer, turn.cancellation.cancel))
             return turn.run(emit, stream)
 
-    def _check_may_block(self) -> None:
-        if self._endpoint.is_async and self._endpoint.event_loop:
-            import asyncio
-
-            with suppress(RuntimeError):
-                if asyncio.get_running_loop() is self._endpoint.event_loop:
-                    raise CellhostError("This would block the event loop that the client runs on. Use arun or astream.")
+    def _as_parent(self, account: Account, client_loop: "AbstractEventLoop | None") -> "AgentLoop":
+        """This loop as the calls of one run see it, so that the loops that they start belong to that run."""
+        parent = copy(self)
+        parent._account, parent._client_loop = account, client_loop
+        return parent
 
     def _catalog(self) -> Catalog:
         catalog, snapshot = self._latest_catalog, self.host.snapshot

@@ -58,6 +58,7 @@ class Reply:
         self._on_text = on_text
         self._said: list[str] = []
         self._open_calls: dict[int | None, Json] = {}
+        self._repeats_names = False
         self._ended = False
 
     @property
@@ -116,17 +117,19 @@ class Reply:
         """Add to the call that this part continues. Servers leave out, or reuse, both `index` and `id`."""
         index = part.pop("index", None)
         function = part["function"]
+        if function.get("arguments") and not isinstance(function["arguments"], str):
+            function["arguments"] = json.dumps(function["arguments"])  # Merging would drop nulls and join items.
         known = [call for call in self.calls if call.get("id") == part["id"]] if part.get("id") else []
         call = self._open_calls.get(index)
         if known and (index is None or call) and not any(call is other for other in known):
             call = known[-1]
         elif call is None and not (function.get("name") or part.get("id")) and self.calls:
             call = self.calls[-1]
-        if call is None or _starts_another(call, part):
+        if call is None or _starts_another(call, part, self._repeats_names):
             self.calls.append(call := {"function": {}})
         self._open_calls[index] = call
         if function.get("name") == _joined(call["function"].get("name")):
-            function.pop("name", None)
+            self._repeats_names |= bool(function.pop("name", None))
         _merge(call, part)
 
 
@@ -139,12 +142,15 @@ def _calls_in(message: Json) -> list[Json]:
     return [call | {"function": call.get("function") or {}} for call in calls]
 
 
-def _starts_another(call: Json, part: Json) -> bool:
+def _starts_another(call: Json, part: Json, repeats_names: bool) -> bool:
     name = part["function"].get("name")
     if not (name and call["function"].get("name")):
         return False
     if part.get("id") and call.get("id") and part["id"] != call["id"]:
         return True
+    is_echo = name == _joined(call["function"]["name"]) and part["function"].get("arguments") in (None, "")
+    if repeats_names and is_echo:  # Such a server's closing chunk would otherwise run the tool a second time.
+        return False
     # With no id to go by, a name that follows whole arguments begins the next call.
     arguments = _joined(call["function"].get("arguments"))
     if not isinstance(arguments, str):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cellhost.agent import prompt as prompts
 from cellhost.agent import threads
+from cellhost.agent.account import Account
 from cellhost.agent.batch import Batch
 from cellhost.agent.calls import Wanted, assistant_message, read_calls
 from cellhost.agent.events import (
@@ -51,7 +52,10 @@ class Turn:
         self.cancellation = self.helper.cancellation
         self.event_loop: AbstractEventLoop | None = None
         """The caller's, for an async approver."""
+        self.client_loop = agent._client_loop
+        """Where an async client's requests go, if the run has an event loop that it doesn't block."""
         self._agent = agent
+        self._as_parent: AgentLoop | None = None
         self._host = agent.host
         self._session_id = session_id
         # A sub-agent keeps no history, but its calls still belong to its caller's session.
@@ -70,8 +74,8 @@ class Turn:
         self._skills: str | None = None
         self._emit: Emit = lambda event: None
         self._text = ""
-        self._steps = self._spent = self._broken_replies = 0
-        self._usage = Usage()
+        self._steps = self._broken_replies = 0
+        self._account = Account(agent.settings.max_total_tokens, agent._account)
         self._calls: list[CallFinished] = []
 
     def run(self, emit: Emit | None, stream: bool) -> RunResult:
@@ -92,20 +96,19 @@ class Turn:
             text=self._text,
             stop_reason=reason,
             steps=self._steps,
-            usage=self._usage,
+            usage=self._account.usage,
             calls=tuple(self._calls),
             session_id=self._session_id,
         )
 
     def _limit_reached(self) -> StopReason | None:
-        settings = self._agent.settings
         if self.cancellation.cancelled:
             return "cancelled"
         if self._broken_replies >= _MAX_BROKEN_REPLIES:
             return "broken_calls"
-        if settings.max_total_tokens and self._spent >= settings.max_total_tokens:
+        if self._account.is_used_up:
             return "max_total_tokens"
-        return "max_steps" if self._steps >= settings.max_steps else None
+        return "max_steps" if self._steps >= self._agent.settings.max_steps else None
 
     def _step(self, stream: bool) -> StopReason | None:
         self._follow_registry()
@@ -151,9 +154,9 @@ class Turn:
         body = form.fill(self._system_message() + messages, tools, stream)
         started, error_type = perf_counter(), None
         try:
-            endpoint.send(form, body, stream, reply, self.helper)
+            endpoint.send(form, body, stream, reply, self.helper, self.client_loop)
         except BaseException as error:
-            error_type = type(error).__name__
+            error_type = error.cause if isinstance(error, ModelError) else type(error).__name__
             raise
         finally:
             exchange = ModelExchange(
@@ -170,9 +173,8 @@ class Turn:
             )
             self._host.notify_model_replied(exchange)
         usage = reply.usage or Usage()
-        self._usage += usage
         # A server that counts nothing mustn't lift the limit.
-        self._spent += usage.total_tokens or (len(body) + len(reply.text)) // BYTES_PER_TOKEN
+        self._account.charge(usage, usage.total_tokens or (len(body) + len(reply.text)) // BYTES_PER_TOKEN)
 
     def _system_message(self) -> list[bytes]:
         agent, tools = self._agent, self._catalog.tools
@@ -186,11 +188,19 @@ class Turn:
 
     def _list_skills(self) -> str:
         # The user asked for no such call, so they aren't asked to approve it.
-        listing = self._host.call(prompts.SKILLS_TOOL, {"command": "list"}, approve=lambda approval: False)
+        listing = self._host.call(
+            prompts.SKILLS_TOOL,
+            {"command": "list"},
+            session_id=self._call_session_id,
+            platform_context=self._platform_context,
+            allowed_tools=self._agent.tools,
+            approve=lambda approval: False,
+        )
         skills = listing.get("skills", [])
         return prompts.skills_section(skills, listing.get("total", len(skills)))
 
     def _run_calls(self, message: bytes, calls: list[Wanted]) -> None:
+        self._as_parent = self._as_parent or self._agent._as_parent(self._account, self.client_loop)
         batch = Batch(message, calls, self._perform, self._describe, self._emit)
         names = {call.id: call.tool for call in calls}
         if self._recorder:
@@ -217,7 +227,7 @@ class Turn:
             on_progress=lambda told: self._emit(CallProgress(call.id, call.tool, told.message, told.done, told.total)),
             approve=self._approve,
             cancellation=self.cancellation,
-            parent=self._agent,
+            parent=self._as_parent,
         )
 
     def _describe(self, result: Result) -> str:

@@ -19,7 +19,7 @@ def strict_tool(definition: dict[str, Any]) -> dict[str, Any]:
     """The strict form, in which null stands for a value left out. A tool that has none comes back as it is."""
     function = definition["function"]
     try:
-        parameters = _strict(function["parameters"] | {"additionalProperties": False})
+        parameters = _strict({"additionalProperties": False} | function["parameters"])
     except _NotStrictError:
         return definition
     return definition | {"function": function | {"parameters": parameters, "strict": True}}

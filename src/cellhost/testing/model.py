@@ -76,7 +76,7 @@ class ScriptedModel:
         self.refused: list[str] = []
         """Why requests broke the providers' rules."""
         self._script = deque(script)
-        self._then = then or Refusal(400, "The script has ended.")
+        self._then = Refusal(400, "The script has ended.") if then is None else then
         self._max_tools = max_tools
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
