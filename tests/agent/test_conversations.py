@@ -117,8 +117,11 @@ def test_trimming_keeps_the_latest_steps_and_their_prompt(shapes, budget):
         assert len(sent) <= 2 or sum(map(len, sent)) <= budget
 
 
-def test_a_request_that_the_model_finds_too_long_is_sent_again_shorter(loop, model):
-    too_long = Refusal(400, "Too long", "context_length_exceeded")
+@pytest.mark.parametrize(
+    "too_long",
+    [Refusal(400, "Too long", "context_length_exceeded"), Refusal(400, "Too long: maximum context length is 9")],
+)
+def test_a_request_that_the_model_finds_too_long_is_sent_again_shorter(loop, model, too_long):
     model.add("x" * 900, "y" * 300, too_long, "Short enough.", *[too_long] * 9)
     agent = loop()
     for prompt in "abc":

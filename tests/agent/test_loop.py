@@ -1,8 +1,10 @@
 import asyncio
 import threading
 import time
+import uuid
 
 import pytest
+from openai import DefaultAsyncHttpxClient, DefaultHttpxClient, omit
 
 from cellhost import AgentLoop, CallError, Cancellation, CellhostError, hookimpl
 from cellhost.agent import CallFinished, CallProgress, CallStarted, RunResult, TextDelta, ToolsChanged, Usage
@@ -62,9 +64,13 @@ def test_the_sync_forms_work_on_the_event_loop_that_an_async_client_lives_on(loo
     assert [*asyncio.run(main()), agent.run("f").text] == ["one", "two", "three", "four", "five"]
 
 
-def test_a_user_s_own_http_client_is_never_passed_by(loop, model):
-    from openai import DefaultAsyncHttpxClient
+def test_an_async_client_outlives_its_first_event_loop(loop, model):
+    model.add("one", "two", "three")
+    agent = loop(client=model.async_client(max_retries=0))
+    assert [asyncio.run(agent.arun("a")).text for _ in range(3)] == ["one", "two", "three"]
 
+
+def test_a_user_s_own_http_client_is_never_passed_by(loop, model):
     async def note(request):
         seen.append(request)
 
@@ -133,7 +139,7 @@ def test_the_allow_list_hides_and_denies(loop, model, notes):
 def test_request_options_reach_the_server(loop, model, notes):
     notes.settings("model: {options: {temperature: 1, seed: 7}}")
     model.add("one", "two")
-    options = {"temperature": 0, "tool_choice": "auto", "extra_body": {"top_k": 3}, "timeout": 30}
+    options = {"temperature": 0, "tool_choice": "auto", "extra_body": {"top_k": 3}, "timeout": 30, "top_p": omit}
     loop(request_options=options, system_prompt="Be brief.", tools=["notes"]).run("a")
     loop(request_options=options, system_prompt="", tools=[]).run("b")
     first, second = model.requests
@@ -149,6 +155,21 @@ def test_request_options_reach_the_server(loop, model, notes):
 def test_a_wrong_option_is_named(loop, options, culprit):
     with pytest.raises(CellhostError, match=culprit):
         loop(**options)
+
+
+@pytest.mark.parametrize("session_id", ["", "a\udc80", uuid.UUID(int=1)], ids=["empty", "surrogate", "uuid"])
+def test_a_session_id_that_names_nothing_is_refused(loop, session_id):
+    with pytest.raises(CellhostError, match="session id must be text"):
+        loop().run("Hello", session_id=session_id)
+
+
+def test_a_prompt_is_text_or_parts_and_never_messages(loop, model):
+    model.add("Hello.")
+    loop().run(parts := [{"type": "text", "text": "Hello"}])
+    assert model.requests[0]["messages"][-1] == {"role": "user", "content": parts}
+    for prompt in (None, ["Hello"], [{"role": "user", "content": "Hello"}]):
+        with pytest.raises(TypeError, match="A prompt is text"):
+            loop().run(prompt)
 
 
 @pytest.mark.parametrize(("limit", "steps"), [({"max_steps": 3}, 3), ({"max_total_tokens": 20}, 2)])
@@ -282,8 +303,7 @@ def boss(notes):
     body = """
         def _cmd_go(self):
             call = self.current_call()
-            given = call.platform_context or {}
-            return call.agent(**given.get("loop", {})).run("Go", **given.get("run", {})).stop_reason
+            return call.agent(**call.platform_context or {}).run("Go").stop_reason
     """
     notes.cell("boss", body)
 
@@ -299,29 +319,11 @@ def test_a_cell_s_loop_spends_the_tokens_of_its_caller_s_run(boss, loop, model):
     assert len(model.requests) == 6
 
 
-def test_a_cell_s_loop_is_cancelled_with_its_caller_though_it_has_a_cancellation(boss, loop, model):
-    cancellation, released = Cancellation(), threading.Event()
-    model.add(tool_call("boss"), lambda request: cancellation.cancel() or (released.wait(60) and "Too late."))
-    result = loop().run("Go", cancellation=cancellation, platform_context={"run": {"cancellation": (own := Watched())}})
-    wait_until(lambda: own.is_released)
-    released.set()
-    assert result.stop_reason == "cancelled"
-
-
-class Watched(Cancellation):
-    is_released = False
-
-    def remove_callback(self, callback):
-        self.is_released = True
-
-
 def test_one_server_s_headers_do_not_go_to_another(boss, loop, model):
-    from openai import DefaultHttpxClient
-
     seen = []
     other = model.client(http_client=DefaultHttpxClient(event_hooks={"request": [seen.append]}))
     model.add(tool_call("boss"), "Inner.", "Outer.")
-    loop(request_options={"extra_headers": {"x-key": "secret"}}).run("Go", platform_context={"loop": {"client": other}})
+    loop(request_options={"extra_headers": {"x-key": "secret"}}).run("Go", platform_context={"client": other})
     assert ["x-key" in request.headers for request in seen] == [False]
 
 

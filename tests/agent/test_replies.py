@@ -158,6 +158,21 @@ def test_lone_surrogates_from_anyone_are_replaced(loop, model, notes):
     assert model.results == [{"name": "a?"}] * 2
 
 
+def test_a_character_split_between_chunks_is_whole_again():
+    pieces = ['{"a":"\ud83d', '\ude00"}']
+    reply = assemble(*(delta(content=piece, tool_calls=[raw_call(piece, index=0)]) for piece in pieces))
+    assert reply.text == reply.message["content"] == reply.calls[0]["function"]["arguments"] == '{"a":"😀"}'
+
+
+def test_no_part_of_a_quoted_key_is_shown(loop, model):
+    agent = loop()
+    for padding in range(150, 400, 5):
+        model.add(Chunks([["x" * padding + model.api_key]]))
+        with pytest.raises(ModelError) as caught:
+            agent.run("Go")
+        assert model.api_key[:4] not in str(caught.value)
+
+
 def test_a_huge_result_is_cut_and_kept_whole_in_the_workspace(loop, model, notes):
     notes.cell("big", "def _cmd_go(self): return {'line': 'é' * 5_000_000, 'last': 'word'}")
     model.add(tool_call("big"), "That was long.")

@@ -55,7 +55,10 @@ class RequestForm:
     """
 
     def __init__(self, model: str, body: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+        from openai import NotGiven, Omit
+
         self.model = model
+        options = {key: value for key, value in options.items() if not isinstance(value, NotGiven | Omit)}
         self.client_options = {ours: options[theirs] for theirs, ours in _CLIENT_OPTIONS.items() if theirs in options}
         fields = {key: options[key] for key in options if key not in _CLIENT_OPTIONS}
         fields = {**body, **(fields.pop("extra_body", None) or {}), **fields}
@@ -93,6 +96,11 @@ class Endpoint:
         self._names_deployment = azure and "/deployments" not in client.base_url.path
         self._failures = (openai.APIError, httpx2.HTTPError, BadReplyError)
 
+    def settle_on(self, loop: "AbstractEventLoop") -> None:
+        """The first event loop keeps the client's connections, which would fail on any other."""
+        if not (self._can_copy and self.event_loop):
+            self.event_loop = loop
+
     def check_may_block(self) -> None:
         """Refuse to hold up an event loop that the requests need."""
         if self._is_async and self.event_loop and not self._can_copy:
@@ -120,8 +128,8 @@ class Endpoint:
         try:
             if not self._is_async:
                 helper.run(lambda: self._post(post, options, reply, helper.cancellation))
-            elif self._can_copy and not (loop and loop.is_running()):
-                threads.wait_async(self._post_apart(post, options, reply), None, helper.cancellation)
+            elif self._can_copy and not (loop and loop is self.event_loop and loop.is_running()):
+                threads.wait_async(self._post_apart(post, options, reply), loop, helper.cancellation)
             else:
                 loop = loop or self.event_loop
                 if not (loop and loop.is_running()):  # A kept connection would outlive this request's loop.

@@ -25,11 +25,13 @@ class ModelError(CellhostError):
     @property
     def is_overflow(self) -> bool:
         """Whether the request was too long for the model."""
+        if self.status == 400 and "maximum context length" in str(self):  # vLLM and DeepSeek send no code for it.
+            return True
         return self.status == 413 or self.code in ("context_length_exceeded", "exceed_context_size_error")
 
 
 class BadReplyError(Exception):
-    """A response with a good status and a bad body."""
+    """A response with a good status and a bad body. It quotes all of it, since half a key would go unseen."""
 
 
 def missing_key() -> ModelError:

@@ -1,8 +1,8 @@
 """`AgentLoop`: its options, and the sync and async ways to run it."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import aclosing, suppress
 from copy import copy
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -99,10 +99,10 @@ class AgentLoop:
         inherited = lender.request_options if lender else {}
         self.request_options: dict[str, Any] = {**inherited, **(request_options or {})}
         self.conversations: Conversations = parent.conversations if parent else Conversations(host)
-        self._form = RequestForm(self.model, self.settings.options, self.request_options)
         self._endpoint: Endpoint = (
             lender._endpoint if lender else Endpoint(client or default_client(self.settings.base_url))
         )
+        self._form = RequestForm(self.model, self.settings.options, self.request_options)
         self._caller = caller if caller.tool else None
         self._latest_catalog: Catalog | None = None
         self._account: Account | None = parent._account if parent else None
@@ -158,7 +158,8 @@ class AgentLoop:
         turn = self._turn(prompt, options)
         turn.event_loop = loop = asyncio.get_running_loop()
         if not self._caller:
-            turn.client_loop = self._endpoint.event_loop = loop
+            turn.client_loop = loop
+            self._endpoint.settle_on(loop)
         events: asyncio.Queue[Event | Future[RunResult]] = asyncio.Queue()
 
         def put(event: Event | Future[RunResult]) -> None:
@@ -182,13 +183,16 @@ class AgentLoop:
             raise TypeError(
                 f"A run takes no keyword {min(unknown)!r}. It takes {', '.join(RunOptions.__annotations__)}."
             )
-        return Turn(self, prompt, options.get("session_id"), options.get("platform_context"))
+        if not (isinstance(prompt, str) or (isinstance(prompt, Sequence) and all(map(_is_part, prompt)))):
+            raise TypeError("A prompt is text, or a list of content parts that each have a `type`.")
+        session_id = options.get("session_id")
+        if session_id is not None and not _is_name(session_id):  # Everyone whose id is missing would share "".
+            raise CellhostError(f"A session id must be text that isn't empty, not {session_id!r}.")
+        return Turn(self, prompt, session_id, options.get("platform_context"))
 
     def _run(self, turn: Turn, options: RunOptions, emit: Emit | None, stream: bool) -> RunResult:
-        inherited = self._caller.cancellation if self._caller else None
-        with ExitStack() as links:
-            for outer in filter(None, [options.get("cancellation"), inherited]):
-                links.enter_context(threads.on_cancel(outer, turn.cancellation.cancel))
+        outer = options.get("cancellation") or (self._caller.cancellation if self._caller else Cancellation())
+        with threads.on_cancel(outer, turn.cancellation.cancel):
             return turn.run(emit, stream)
 
     def _as_parent(self, account: Account, client_loop: "AbstractEventLoop | None") -> "AgentLoop":
@@ -204,6 +208,14 @@ class AgentLoop:
                 snapshot, self.tools, self.settings.max_tools, self.settings.strict
             )
         return catalog
+
+
+def _is_part(part: object) -> bool:
+    return isinstance(part, Mapping) and "type" in part
+
+
+def _is_name(text: object) -> bool:
+    return isinstance(text, str) and text != "" and text.encode(errors="replace").decode() == text
 
 
 def _override(settings: ModelSettings, **options: Any) -> ModelSettings:

@@ -8,7 +8,6 @@ import msgspec
 
 from cellhost.agent.events import Usage
 from cellhost.agent.failures import BadReplyError
-from cellhost.errors import shorten
 
 Json = dict[str, Any]
 
@@ -57,6 +56,8 @@ class Reply:
         self.model: str | None = None
         self._on_text = on_text
         self._said: list[str] = []
+        self._half = ""
+        """The first half of a surrogate pair, whose second may be in the next chunk."""
         self._open_calls: dict[int | None, Json] = {}
         self._repeats_names = False
         self._ended = False
@@ -69,10 +70,10 @@ class Reply:
     def take_whole(self, body: str) -> None:
         choice = self._first_choice(body)
         if not choice or choice.message is None:
-            raise BadReplyError(f"it has no message: {shorten(body, 200)}")
+            raise BadReplyError(f"it has no message: {body}")
         self.message = choice.message
         self.calls = _calls_in(self.message)
-        self._say(self.message)
+        self._say(_text_in(self.message))
 
     def take_chunk(self, data: str) -> None:
         if data == "[DONE]":
@@ -80,19 +81,20 @@ class Reply:
         elif data and (choice := self._first_choice(data)) and choice.delta:
             for part in _calls_in(choice.delta):
                 self._take_call(part)
-            self._say(choice.delta)
+            self._say_piece(_text_in(choice.delta))
             _merge(self.message, choice.delta)
 
     def finish(self) -> None:
         if not (self._ended or self.finish_reason):
             raise BadReplyError("the stream ended early")
+        self._say(self._half)
         self.message, self.calls = _joined(self.message), _joined(self.calls)
 
     def _first_choice(self, text: str) -> _Choice | None:
         try:  # Unlike msgspec, `json` reads the half of a surrogate pair that a model's tokens can leave.
             body = msgspec.convert(json.loads(text), _Body, strict=False)
         except (ValueError, RecursionError, msgspec.ValidationError):
-            raise BadReplyError(f"this isn't a chat completion: {shorten(text, 200)}") from None
+            raise BadReplyError(f"this isn't a chat completion: {text}") from None
         if body.error:
             raise BadReplyError(body.error.get("message", body.error) if isinstance(body.error, dict) else body.error)
         self.id, self.model = body.id or self.id, body.model or self.model
@@ -105,12 +107,16 @@ class Reply:
                 return choice
         return None
 
-    def _say(self, message: Json) -> None:
-        content = message.get("content") or message.get("refusal")
-        if isinstance(content, list):
-            content = "".join(part["text"] for part in content if isinstance(part, dict) and part.get("text"))
-        if content:
-            self._said.append(text := str(content).encode(errors="replace").decode())
+    def _say_piece(self, text: str) -> None:
+        if self._half:
+            text, self._half = _paired(self._half + text), ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half = text[:-1], text[-1]
+        self._say(text)
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._said.append(text := text.encode(errors="replace").decode())
             self._on_text(text)
 
     def _take_call(self, part: Json) -> None:
@@ -131,6 +137,18 @@ class Reply:
         if function.get("name") == _joined(call["function"].get("name")):
             self._repeats_names |= bool(function.pop("name", None))
         _merge(call, part)
+
+
+def _text_in(message: Json) -> str:
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, list):
+        return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
+    return str(content)
+
+
+def _paired(text: str) -> str:
+    """With each surrogate pair that two chunks shared made one character again."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _calls_in(message: Json) -> list[Json]:
@@ -200,7 +218,7 @@ def _put(whole: Json, key: str, empty: Any) -> Any:
 
 def _joined(value: Any) -> Any:
     if isinstance(value, _Text):
-        return "".join(value)
+        return _paired("".join(value))
     if isinstance(value, dict):
         return {key: _joined(item) for key, item in value.items()}
     return [_joined(item) for item in value] if isinstance(value, list) else value
