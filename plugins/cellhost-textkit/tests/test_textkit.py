@@ -44,6 +44,7 @@ def test_regex_search(cellhost):
     ("content", "options"),
     [
         (TABLE.encode(), {}),
+        (TABLE.rstrip().encode("utf-8-sig"), {"encoding": "utf-8"}),
         (b"\xef\xbb\xbf" + TABLE.replace("\n", ",\r\n\r\n").encode(), {}),
         (TABLE.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
         (TABLE.replace(",", ";").replace(".", ",").encode(), {"decimal": ","}),
@@ -55,7 +56,29 @@ def test_csv_summary(cellhost, content, options):
     assert cellhost.call("csv_summary", path="t.csv", **options) == SUMMARY
 
 
-@pytest.mark.parametrize(("content", "cure"), [(f"Prices\n{TABLE}".encode(), "skip_lines"), (b"caf\xe9", "encoding")])
+@pytest.mark.parametrize(
+    ("content", "cure"),
+    [
+        (f"\nPrices\n{TABLE}".encode(), "Line 3 has more fields than the first row. Set `skip_lines`"),
+        (b"caf\xe9", "encoding"),
+        (b"item;price, EUR\npen;1,5\n", "Set `delimiter`"),
+        (b'a,b\n1,"x\n2,y\n', "never closed"),
+        (b'a,b\n1,"x\n2,y', "never closed"),
+    ],
+)
 def test_csv_summary_names_the_cure(cellhost, content, cure):
     (cellhost.workspace / "t.csv").write_bytes(content)
     assert cure in cellhost.call("csv_summary", path="t.csv")["error"]
+
+
+def test_diff_counts_lines_as_an_editor_does(cellhost):
+    assert "@@ -2 +2 @@" in cellhost.call("diff", old="a\fb\nc", new="a\fb\nd", context=0)["diff"]
+    assert cellhost.call("diff", old="a\u2028b", new="a\nb")["added"] == 2
+    (cellhost.workspace / "a").write_bytes(b"caf\xe9")
+    assert cellhost.call("diff", old_path="a", new_path="a")["error"] == "a isn't UTF-8 text."
+
+
+def test_csv_summary_keeps_long_numbers_whole(cellhost):
+    (cellhost.workspace / "t.csv").write_text("id\n9007199254740993\n-5")
+    [column] = cellhost.call("csv_summary", path="t.csv")["columns"]
+    assert (column["min"], column["max"]) == (-5, 9007199254740993)

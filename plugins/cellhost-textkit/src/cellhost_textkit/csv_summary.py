@@ -2,15 +2,15 @@ import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, dropwhile
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
 from cellhost import BaseCell, CallError
 
 _DELIMITERS = (",", ";", "\t", "|")
-_NUMBER = {mark: re.compile(rf"[+-]?(0|[1-9]\d*)?(\{mark}\d+)?(?<=\d)([eE][+-]?\d{{1,2}})?") for mark in ".,"}
+_NUMBER = {mark: re.compile(rf"[+-]?(0|[1-9]\d{{0,99}})?(\{mark}\d+)?(?<=\d)([eE][+-]?\d{{1,2}})?") for mark in ".,"}
 
 
 class CsvSummary(BaseCell):
@@ -38,27 +38,46 @@ class CsvSummary(BaseCell):
         """
         try:
             with path.open(encoding=encoding, newline="") as file:
-                return _summarise(
-                    (line for number, line in enumerate(file) if number >= skip_lines), delimiter, decimal
-                )
-        except UnicodeError:
+                return _summarise(_rows(file, delimiter, skip_lines), decimal)
+        except (UnicodeError, LookupError):
             raise CallError("invalid_arguments", f"{path} isn't {encoding} text. Set `encoding`.") from None
 
 
-def _summarise(lines: Iterator[str], delimiter: str | None, decimal: str) -> dict[str, Any]:
-    lines = dropwhile(lambda line: not line.strip(), lines)
-    first = next(lines, "")
-    delimiter = delimiter or max(_DELIMITERS, key=lambda mark: len(next(csv.reader([first], delimiter=mark), [])))
-    reader = csv.reader(chain([first], lines), delimiter=delimiter, skipinitialspace=True)
-    rows = (fields for row in reader if any(fields := [field.strip() for field in row]))
-    names = next(rows, [])
+def _rows(file: Iterable[str], delimiter: str | None, skip_lines: int) -> Iterator[tuple[int, list[str]]]:
+    """The rows that aren't blank, each with its line's number."""
+    lines = iter(file)
+    before, first = next(((n, line) for n, line in enumerate(lines) if n >= skip_lines and line.strip()), (0, ""))
+    first = first.removeprefix("\ufeff")
+    reader = csv.reader(
+        chain([first], lines, ["\n"]), delimiter=delimiter or _delimiter_of(first), skipinitialspace=True
+    )
+    row: list[str] = []
+    for row in reader:
+        if any(fields := [field.strip() for field in row]):
+            yield before + reader.line_num, fields
+    if row:  # The blank line that was added at the end has become part of a field.
+        raise CallError("invalid_arguments", f"A quote is never closed, before {row[-1][:40]!r}. Mend the file.")
+
+
+def _delimiter_of(header: str) -> str:
+    counts = Counter({mark: len(next(csv.reader([header], delimiter=mark), [])) for mark in _DELIMITERS})
+    (best, most), (second, as_many) = counts.most_common(2)
+    if most == as_many > 1:
+        raise CallError(
+            "invalid_arguments", f"The first row could be parted by {best!r} or {second!r}. Set `delimiter`."
+        )
+    return best
+
+
+def _summarise(rows: Iterator[tuple[int, list[str]]], decimal: str) -> dict[str, Any]:
+    _, names = next(rows, (0, []))
     while names and not names[-1]:
         names.pop()
     columns: list[Counter[str]] = [Counter() for _ in names]
     count = 0
-    for row in rows:
+    for line, row in rows:
         if any(row[len(names) :]):
-            message = f"Line {reader.line_num} has more fields than the first row. Set `skip_lines` or `delimiter`."
+            message = f"Line {line} has more fields than the first row. Set `skip_lines` or `delimiter`."
             raise CallError("invalid_arguments", message)
         count += 1
         for column, field in zip(columns, row, strict=False):
@@ -67,11 +86,16 @@ def _summarise(lines: Iterator[str], delimiter: str | None, decimal: str) -> dic
     return {"rows": count, "columns": summaries}
 
 
+def _number(text: str) -> float:
+    """A whole number stays one, since a float would round a long id."""
+    return int(text) if text.lstrip("+-").isdigit() else float(text.replace(",", "."))
+
+
 def _column(name: str, values: Counter[str], rows: int, decimal: str) -> dict[str, Any]:
     del values[""]
     summary = {"name": name, "blank": rows - values.total(), "distinct": len(values)}
     if not values or not all(map(_NUMBER[decimal].fullmatch, values)):
         return summary | {"type": "text", "most_common": dict(values.most_common(3))}
-    numbers = [(float(text.replace(",", ".")), times) for text, times in values.items()]
+    numbers = [(_number(text), times) for text, times in values.items()]
     mean = math.fsum(number * times for number, times in numbers) / values.total()
     return summary | {"type": "number", "min": min(numbers)[0], "max": max(numbers)[0], "mean": mean}

@@ -1,10 +1,11 @@
 from difflib import unified_diff
+from io import StringIO
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from cellhost import BaseCell
+from cellhost import BaseCell, CallError
 
 Context = Annotated[int, Meta(ge=0, description="Unchanged lines to show around each change.")]
 
@@ -30,11 +31,22 @@ class Diff(BaseCell):
             old_path: The file before.
             new_path: The file after.
         """
-        old, new = old_path.read_text("utf-8-sig"), new_path.read_text("utf-8-sig")
-        return _diff(old, new, (str(old_path), str(new_path)), context)
+        return _diff(_read(old_path), _read(new_path), (str(old_path), str(new_path)), context)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeError:
+        raise CallError("invalid_arguments", f"{path} isn't UTF-8 text.") from None
+
+
+def _lines(text: str) -> list[str]:
+    """`splitlines` would also part them at a form feed and the like, which no editor counts."""
+    return [line.removesuffix("\n") for line in StringIO(text, newline=None)]
 
 
 def _diff(old: str, new: str, names: tuple[str, str], context: int) -> dict[str, Any]:
-    lines = list(unified_diff(old.splitlines(), new.splitlines(), *names, n=context, lineterm=""))
+    lines = list(unified_diff(_lines(old), _lines(new), *names, n=context, lineterm=""))
     marks = [line[0] for line in lines[2:]]
     return {"diff": "\n".join(lines), "added": marks.count("+"), "removed": marks.count("-")}
