@@ -1,5 +1,6 @@
 """A home for one test of a cell."""
 
+import os
 import shutil
 from contextlib import ExitStack
 from functools import cached_property
@@ -12,6 +13,7 @@ from cellhost.errors import Result
 from cellhost.host import Host
 from cellhost.settings.editing import edit_settings
 from cellhost.worker.protocol import Grant
+from cellhost.worker.values import to_json
 
 
 class TemporaryHome(ExitStack):
@@ -31,17 +33,22 @@ class TemporaryHome(ExitStack):
     def add(self, *sources: str | Path) -> None:
         """Copy cell files, helpers or package folders into components/."""
         for source in map(Path, sources):
-            copy = shutil.copytree if source.is_dir() else shutil.copyfile
-            copy(source, self.path / "components" / source.name)
+            target = self.path / "components" / Path(os.path.abspath(source)).name
+            if source.is_dir():
+                shutil.copytree(source, target, dirs_exist_ok=True)
+            else:
+                shutil.copyfile(source, target)
         self.host.reload()
 
     def grant(self, source_name: str, **rights: Any) -> None:
         """Widen a source's rights, with the keys of `grants` in settings.yaml."""
-        self.host.grant(source_name, msgspec.json.decode(msgspec.json.encode(rights, enc_hook=str), type=Grant))
+        self.host.grant(source_name, msgspec.json.decode(to_json(rights), type=Grant))
 
     def configure(self, source_name: str, **config: Any) -> None:
         """Set a source's `self.config`."""
-        edit_settings(self.path, lambda editor: editor.set(["cells", source_name], config))
+        edit_settings(
+            self.path, lambda editor: editor.set(["cells", source_name], msgspec.json.decode(to_json(config)))
+        )
         self.host.reload()
 
     def call(self, target: str, /, **arguments: Any) -> Result:
@@ -49,6 +56,8 @@ class TemporaryHome(ExitStack):
         __tracebackhide__ = True
         tool, _, command = target.partition(".")
         result = self.host.call(tool, arguments | ({"command": command} if command else {}))
-        if tool not in self.host.cells():
+        if (cell := self.host.cells().get(tool)) and cell.load_error:  # An older version has answered.
+            raise AssertionError(cell.load_error)
+        if not cell:
             raise AssertionError("\n".join([result["error"], *map(str, self.host.errors())]))
         return result

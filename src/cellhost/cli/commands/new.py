@@ -1,3 +1,5 @@
+import keyword
+from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
@@ -66,8 +68,8 @@ def command(name: str, package: bool) -> None:
     module = cell_name_for(name)
     cell = cell_name_for(module.removeprefix("cellhost_"))
     class_name = class_name_for(cell)
-    if package and not module.isascii():
-        raise CellhostError("A package's name needs ASCII letters.")
+    if package and _is_taken(module):
+        raise CellhostError(f"Python already has a use for the name {module!r}. Pick another, such as cellhost-{cell}.")
     words = {"package": module.replace("_", "-"), "module": module, "cell": cell, "class_name": class_name}
     if package:
         root = Path(words["package"])
@@ -79,6 +81,11 @@ def command(name: str, package: bool) -> None:
         root = (home := home_folder()) / "components"
         _write(root, {f"{cell}.py": _CELL}, words, must_be_new=[root / f"{cell}.py", root / cell])
         click.echo(f"Made components/{cell}.py. Try: {cellhost_command(home, 'call', f'{cell}.greet', 'name=Ada')}")
+
+
+def _is_taken(module: str) -> bool:
+    """A mere folder of that name has no origin."""
+    return keyword.iskeyword(module) or bool((found := find_spec(module)) and found.origin)
 
 
 def _write(root: Path, files: dict[str, str], words: dict[str, str], must_be_new: list[Path]) -> None:
