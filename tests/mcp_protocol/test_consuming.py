@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import socket
@@ -10,24 +11,23 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from click.testing import CliRunner
+from mcp import Client
 
-from cellhost import Cancellation, Progress, hookimpl
-from support import ROOT, Home, wait_until
-from support.mcp_serving import serving_http
-from support.mcp_upstream import answer
+from cellhost import Cancellation, Host, Progress, hookimpl
+from cellhost.cli import main
+from cellhost.dispatch import dispatcher
+from cellhost.mcp.server import HostServer
+from support import Home, mcp_upstream, wait_until
+from support.mcp_serving import has_ended, serving_http
+from support.mcp_upstream import answer, configure
 
-UPSTREAM = str(ROOT / "tests/support/mcp_upstream.py")
 ANY = {"type": "object"}
+STUCK = {"command": "sh", "args": ["-c", "cat > /dev/null"]}
 
 
 def tool(name, schema=ANY, **more):
     return {"name": name, "inputSchema": schema, **more}
-
-
-def configure(home, tools=({"name": "echo", "inputSchema": ANY},), server=None, **settings):
-    home.write("tools.json", json.dumps(tools))
-    server = {"command": sys.executable, "args": ["-S", UPSTREAM, "tools.json"]} | (server or {})
-    home.settings(json.dumps({"mcp_servers": {"up": server}, **settings}))
 
 
 def connected(home, *arguments, plugins=(), **options):
@@ -57,7 +57,7 @@ def test_tools_take_the_same_pipeline(home):
             seen.append((call.tool, result.get("error_type")))
 
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
-    about = "Counts things.\n\n" + "At some length. " * 40 + "The end."
+    about = "Counts things.\n\n" + "At some length. " * 40 + "The end.\n\nArgs:\n    n: How many."
     host = connected(home, [tool("count", schema, description=about)], plugins=[Watch()])
 
     assert offered(host)["up_count"]["description"] == about
@@ -221,6 +221,66 @@ def test_a_slow_server_delays_nothing(home):
     wait_until(lambda: offered(host) and not host.errors())
 
 
+def test_a_stuck_server_does_not_delay_a_fresh_hosts_call_to_a_healthy_one(home, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_CONNECT_SECONDS", 1000)  # So that waiting for the wrong server never ends.
+    configure(home, others={"stuck": STUCK}, sandbox={"load_timeout": 1000, "timeout": 1000})
+    host = home.host()
+
+    assert host.call("up_echo")["name"] == "echo"
+    assert host.call("misspelt")["error_type"] == "unknown_tool"
+    assert [source.name for source in host.sources() if source.pending] == ["stuck"]
+
+
+def test_only_the_first_listings_wait_for_a_stuck_server(home, monkeypatch):
+    monkeypatch.setattr("cellhost.mcp.server._PENDING_SECONDS", 0.1)
+    configure(home, server=STUCK)
+    host, waits = home.host(), []
+    wait = host.wait_for_sources
+    monkeypatch.setattr(host, "wait_for_sources", lambda seconds: waits.append(seconds) or wait(seconds))
+
+    async def list_twice():
+        async with Client(HostServer(host)) as client:
+            await client.list_tools()
+            await client.list_tools()
+
+    asyncio.run(list_twice())
+    assert waits[1] == 0
+
+
+def test_check_waits_for_as_long_as_the_settings_allow(home, monkeypatch):
+    monkeypatch.setattr(Host.wait_for_sources, "__defaults__", (0,))
+    configure(home, sandbox={"load_timeout": 60})
+
+    assert "Faults: 0." in CliRunner().invoke(main, ["--home", str(home.path), "check"]).stdout
+
+
+def test_a_server_that_ends_as_it_lists_its_tools_is_started_again(home):
+    home.write("quit", "")
+    host = connected(home)
+
+    wait_until(lambda: host.call("up_echo").get("name") == "echo")
+
+
+def test_a_servers_children_end_with_it(home):
+    script = f'sleep 100 & echo $! > child; exec "{sys.executable}" -S "{mcp_upstream.__file__}" tools.json'
+    host = connected(home, server={"command": "sh", "args": ["-c", script]})
+    child = int((home.path / "child").read_text())
+
+    assert host.call("up_echo", {"do": "die"})["error_type"] == "crashed"
+    wait_until(lambda: has_ended(child))
+
+
+def test_a_stuck_server_ends_when_its_host_is_killed(home):
+    configure(home, server={"command": "sh", "args": ["-c", "echo $$ > pid.new; mv pid.new pid; exec sleep 100"]})
+    program = "import sys; from cellhost import Host; host = Host(sys.argv[1], watch=False); input()"
+
+    with subprocess.Popen([sys.executable, "-c", program, home.path], stdin=subprocess.PIPE) as process:
+        wait_until((home.path / "pid").exists, 60)
+        process.kill()
+
+    wait_until(lambda: has_ended(int((home.path / "pid").read_text())))
+
+
 def test_a_dead_server_is_an_error_and_is_retried(home):
     configure(home, server={"command": "./late", "args": []})
     host = home.host()
@@ -228,7 +288,7 @@ def test_a_dead_server_is_an_error_and_is_retried(home):
     assert "Can't run './late'" in wait_until(lambda: server_error(host))
     assert "Can't run './late'" in host.call("up_echo")["error"]
 
-    script = home.write("soon", f'#!/bin/sh\nexec "{sys.executable}" "{UPSTREAM}" tools.json\n')
+    script = home.write("soon", f'#!/bin/sh\nexec "{sys.executable}" "{mcp_upstream.__file__}" tools.json\n')
     script.chmod(0o755)
     script.rename(home.path / "late")
     wait_until(lambda: offered(host) and not host.errors())
@@ -242,7 +302,10 @@ def test_a_dead_server_is_an_error_and_is_retried(home):
         ({"headers": {"A": "b"}}, "`headers` go with `url`"),
         ({"command": "sh -c true"}, "Put its arguments in `args`"),
         ({"args": ["-c", "import sys; sys.exit('bad key ' + sys.argv[1])", "${KEY}"]}, "bad key ${KEY}"),
-        ({"command": None, "args": [], "url": "nowhere/${KEY}"}, "nowhere/${KEY} can't be reached"),
+        ({"command": None, "args": [], "url": "nowhere/${KEY}"}, "Its `url` can't be reached"),
+        ({"command": None, "args": [], "url": "nowhere/?key=typed-secret"}, "Its `url` can't be reached"),
+        ({"command": "sh", "args": ["-c", "echo bad key $K >&2"], "env": {"K": "typed-secret"}}, "bad key <K>"),
+        ({"args": ["${CELLHOST_TEST_UNSET}/"]}, "${CELLHOST_TEST_UNSET}, which isn't set"),
     ],
 )
 def test_errors_name_the_cause_and_no_key(home, monkeypatch, server, expected):
@@ -252,7 +315,7 @@ def test_errors_name_the_cause_and_no_key(home, monkeypatch, server, expected):
 
     message = wait_until(lambda: server_error(host))
     assert expected in message
-    assert "very-secret" not in message
+    assert "-secret" not in message
 
 
 def test_servers_follow_the_settings_and_end_with_the_host(home):
@@ -278,7 +341,6 @@ def test_a_fresh_command_sees_the_tools(home):
 def test_the_sdk_is_needed_only_for_servers(home):
     program = """
 import sys
-import threading
 from cellhost import Host
 with Host(sys.argv[1], watch=False) as host:
     assert "mcp" not in sys.modules
@@ -296,7 +358,7 @@ with Host(sys.argv[1], watch=False) as host:
 def test_a_modern_server_on_http(home, tmp_path, monkeypatch):
     far = Home(tmp_path / "far", None)
     far.cell("big", "def _cmd_make(self, size: int):\n    return 'x' * size")
-    with serving_http(far) as (url, headers, _):
+    with serving_http(far) as (url, headers):
         monkeypatch.setenv("AUTHORIZATION", headers["Authorization"])
         server = {"command": None, "args": [], "url": url}
         configure(home, server=server)

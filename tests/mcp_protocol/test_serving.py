@@ -1,8 +1,7 @@
-"""`cellhost serve`, through the SDK's client and FastMCP's."""
+"""`cellhost serve`, through the SDK's client."""
 
 import asyncio
 import json
-import os
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -10,52 +9,15 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
-from support import Home, wait_until
-from support.mcp_serving import serve_command, serving_http
+from support import wait_until
+from support.mcp_serving import LEGACY, MODERN, MODES, furnish, furnished_on_http, has_ended, serve_command
 
-LEGACY, MODERN = "2025-11-25", "2026-07-28"
-MODES = {LEGACY: "legacy", MODERN: "auto"}
 revisions = pytest.mark.parametrize("revision", [LEGACY, MODERN])
-
-
-def furnish(home):
-    home.settings("sandbox: {whitelist: [asker]}")
-    home.cell("adder", "def _cmd_add(self, a: int, b: int):\n    'Adds.'\n    return {'sum': a + b, 'none': None}")
-    home.cell(
-        "slow",
-        """
-        def _cmd_steps(self):
-            self.report_progress("starting")
-            for done in (1, 1, 2):
-                self.report_progress("working", done=done, total=2)
-            return "finished"
-        def _cmd_hang(self):
-            self.report_progress(str(os.getpid()))
-            time.sleep(100)
-        """,
-        "import os, time",
-    )
-    home.cell(
-        "asker",
-        """
-        def _cmd_ask(self, times: int = 1):
-            with open(self.workspace / "runs", "a") as runs:
-                runs.write("x")
-            approval = Approval(kind="recipient", question="Send it?", can_remember=True)
-            return [self.current_call().require_approval(approval) for _ in range(times)]
-        """,
-        "from cellhost import Approval",
-    )
-    (home.path / "workspace").mkdir()
-    return home
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    home = furnish(Home(tmp_path_factory.mktemp("served"), None))
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
-    with serving_http(home, env=environment | {"XDG_STATE_HOME": str(tmp_path_factory.mktemp("state"))}) as server:
-        home.url, home.headers, _ = server
+    with furnished_on_http(tmp_path_factory) as home:
         yield home
 
 
@@ -75,13 +37,6 @@ def answering(action, **content):
         return types.ElicitResult(action=action, content=content or None)
 
     return callback
-
-
-def has_ended(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return True
 
 
 async def check_results(client):
@@ -185,38 +140,6 @@ def test_only_a_plain_yes_approves(served, revision, callback, expected):
             return await client.call_tool("asker")
 
     assert expected in asyncio.run(session()).content[0].text
-
-
-@revisions
-@pytest.mark.parametrize("transport", ["stdio", "http"])
-def test_with_fastmcp(served, monkeypatch, transport, revision):
-    monkeypatch.setenv("FASTMCP_CHECK_FOR_UPDATES", "off")
-    import fastmcp
-    from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
-
-    async def approve(message, response_type, params, context):
-        return {"approve": True}
-
-    async def on_progress(progress, total, message):
-        heard.append(message)
-
-    async def session():
-        if transport == "stdio":
-            entry = json.loads(served.cli("serve", "--print-config").stdout)["mcpServers"]["cellhost"]
-            way = StdioTransport(**entry, keep_alive=False, log_file=served.path / "fastmcp.log")
-        else:
-            way = StreamableHttpTransport(served.url, served.headers)
-        async with fastmcp.Client(way, mode=MODES[revision], elicitation_handler=approve) as client:
-            assert client.protocol_version == revision
-            assert "adder" in [tool.name for tool in await client.list_tools()]
-            assert (await client.call_tool("adder", {"a": 1, "b": 2})).data == {"sum": 3, "none": None}
-            assert (await client.call_tool("adder", {}, raise_on_error=False)).is_error
-            await client.call_tool("slow", {"command": "steps"}, progress_handler=on_progress)
-            assert (await client.call_tool("asker")).data == {"result": [True]}
-
-    heard = []
-    asyncio.run(session())
-    assert heard == ["starting", "working", "working", "working"]
 
 
 def test_http_wants_the_token_and_no_foreign_origin(served):

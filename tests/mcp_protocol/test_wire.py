@@ -6,11 +6,14 @@ import socket
 import stat
 
 import pytest
+from click.testing import CliRunner
 
 from cellhost import CellhostError
-from cellhost.mcp.access import token_file, token_of
+from cellhost.cli import main
+from cellhost.mcp.access import stdio_entry, token_file, token_of
 from support import wait_until
 from support.mcp_serving import serving_stdio
+from support.mcp_upstream import configure
 
 ECHO = "def _cmd_echo(self, text: str = ''):\n    return text"
 NOISE = """
@@ -24,17 +27,39 @@ def noise():
 
 noise()
 """
+ODD = """
+def _cmd_report(self):
+    self.report_progress("caf\\udce9", done=float("inf"), total=float("nan"))
+def _cmd_ask(self):
+    self.current_call().require_approval(Approval(kind="write", question="Save caf\\udce9?"))
+def _cmd_fail(self):
+    raise ValueError("caf\\udce9")
+"""
+
+
+def serve(home, *options):
+    return CliRunner().invoke(main, ["--home", str(home.path), "serve", *map(str, options)])
 
 
 def test_no_cell_can_corrupt_the_wire(home):
-    home.settings("sandbox: {whitelist: [trusted]}")
+    home.settings("sandbox: {whitelist: [trusted, odd]}")
     for name in ("trusted", "confined"):
         home.cell(name, "def _cmd_go(self):\n    return int(noise())\ndef on_unload(self):\n    noise()", NOISE)
+    home.cell("odd", ODD, "from cellhost import Approval")
 
     with serving_stdio(home) as client:
-        client.start("2025-11-25")
+        client.start("2025-11-25", {"elicitation": {}})
         for name in ("trusted", "confined"):
             assert client.call(name)["result"]["structuredContent"] == {"result": 0}
+
+        assert not client.call("odd", {"command": "report"}, _meta={"progressToken": 1})["result"]["isError"]
+        assert client.notifications.pop()["params"] == {"progressToken": 1, "progress": 0, "message": "caf?"}
+        assert "caf?" in client.call("odd", {"command": "fail"})["result"]["structuredContent"]["error"]
+        client.send("tools/call", name="odd", arguments={"command": "ask"})
+        question = client.read()
+        assert question["params"]["message"] == "Save caf??"
+        client.write(id=question["id"], result={"action": "decline"})
+        assert "caf?" in client.read()["result"]["structuredContent"]["error"]
         client.process.stdin.close()
 
         assert client.process.stdout.read() == b""
@@ -43,11 +68,14 @@ def test_no_cell_can_corrupt_the_wire(home):
     assert "from a child" in (home.path / "serve.log").read_text()
 
 
-def test_a_client_may_write_much_and_oddly_before_it_reads(home):
+def test_a_client_may_write_much_and_oddly_while_background_work_runs(home):
+    home.settings("sandbox: {whitelist: [ticker]}")
+    home.cell("ticker", f"{ECHO}\ndef run_in_background(self):\n    open({str(home.path / 'ticked')!r}, 'w').close()")
     home.cell("echo", ECHO)
     text = "é\u2028" * 50_000
 
     with serving_stdio(home) as client:
+        wait_until((home.path / "ticked").exists, 60)
         client.start("2025-11-25")
         client.process.stdin.write(b'\r\nnot json\n\xef\xbb\xbf{"jsonrpc": "2.0", "id": "p", "method": "ping"}\r\n')
         sent = [client.send("tools/call", name="echo", arguments={"text": text}) for _ in range(10)]
@@ -115,38 +143,38 @@ def test_the_modern_revision(home):
     assert "Traceback" not in (home.path / "serve.log").read_text()
 
 
-def test_a_traced_call_continues_the_clients_trace(home):
+def test_a_traced_call_continues_the_clients_trace_and_quotes_nothing(home):
+    configure(home)
     home.cell("echo", ECHO)
     trace = "ab" * 16
 
     with serving_stdio(home, env=os.environ | {"OTEL_TRACES_EXPORTER": "console"}) as client:
-        client.start("2025-11-25")
+        client.start("2025-06-18")
         client.call("echo", _meta={"traceparent": f"00-{trace}-{'cd' * 8}-01"})
+        assert "PRIVATE" in client.call("echo", {"text": ["PRIVATE"]})["error"]["message"]
+        refusal = {"do": "refuse", "with": {"code": -32602, "message": "No branch PRIVATE"}}
+        assert "No branch PRIVATE" in client.call("up_echo", refusal)["error"]["message"]
 
-    span = (home.path / "serve.log").read_text().partition('"execute_tool echo"')[2]
-    assert trace in span.partition('"span_id"')[0]
-
-
-def test_background_work_runs(home):
-    home.settings("sandbox: {whitelist: [ticker]}")
-    body = f"{ECHO}\ndef run_in_background(self, *_):\n    open({str(home.path / 'ticked')!r}, 'w').close()"
-    home.cell("ticker", body)
-
-    with serving_stdio(home):
-        wait_until((home.path / "ticked").exists, 60)
+    log = (home.path / "serve.log").read_text()
+    assert trace in log.partition('"execute_tool echo"')[2].partition('"span_id"')[0]
+    assert '"execute_tool up_echo"' in log
+    assert "PRIVATE" not in log
 
 
-def test_the_snippet_names_the_home_and_the_tools(home):
-    entry = json.loads(home.cli("serve", "--print-config", "--only", "a", "--only", "b").stdout)["mcpServers"]
+def test_the_snippets_name_the_home_and_the_tools_or_the_address_and_the_token(home):
+    def entry(*options):
+        return json.loads(serve(home, "--print-config", *options).stdout)["mcpServers"]["cellhost"]
 
-    assert entry["cellhost"]["args"][-5:] == ["--home", str(home.path), "serve", "--only", "a,b"]
+    assert entry("--only", "a", "--only", "b") == stdio_entry(home.path, ["a", "b"])
+    assert entry("--only", "a,b")["args"][-5:] == ["--home", str(home.path), "serve", "--only", "a,b"]
+    assert entry("--http", "--port", 9000) == {
+        "type": "http",
+        "url": "http://127.0.0.1:9000/mcp",
+        "headers": {"Authorization": f"Bearer {token_of(home.path)}"},
+    }
 
 
 def test_the_snippet_does_not_vouch_for_a_strangers_home(home, monkeypatch):
-    from click.testing import CliRunner
-
-    from cellhost.cli import main
-
     home.settings("sandbox: {whitelist: [anything]}")
     monkeypatch.chdir(home.path)
 
@@ -167,8 +195,8 @@ def test_each_home_keeps_a_private_token(tmp_path):
 
 
 def test_bad_options_are_refused(home):
-    assert "--only needs" in home.cli("serve", "--only", "").stderr
-    assert "--port goes with --http" in home.cli("serve", "--port", "1").stderr
-    assert "Give --only to the server" in home.cli("serve", "--http", "--print-config", "--only", "a").stderr
+    assert "--only needs" in serve(home, "--only", "").stderr
+    assert "--port goes with --http" in serve(home, "--port", "1").stderr
+    assert "Give --only to the server" in serve(home, "--http", "--print-config", "--only", "a").stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "Choose another with --port" in home.cli("serve", "--http", "--port", taken.getsockname()[1]).stderr

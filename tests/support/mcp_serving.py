@@ -5,9 +5,24 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from support import wait_until
+import pytest
+
+from cellhost.mcp.access import http_entry
+from support import Home, wait_until
+
+LEGACY, MODERN = "2025-11-25", "2026-07-28"
+MODES = {LEGACY: "legacy", MODERN: "auto"}
+
+
+def has_ended(pid):
+    """An orphan stays a zombie where nothing reaps it, as in a container."""
+    try:
+        return "\nState:\tZ" in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
 
 
 def serve_command(home, *options):
@@ -30,13 +45,55 @@ def _running(home, options, **streams):
 
 
 @contextmanager
-def serving_http(home, *options, port=0, env=None):
-    """Gives the address and the headers, and the process."""
-    with _running(home, ["--http", "--port", str(port), *options], stdin=subprocess.DEVNULL, env=env) as process:
-        printed = home.cli("serve", "--http", "--print-config", env=env).stdout
-        headers = json.loads(printed)["mcpServers"]["cellhost"]["headers"]
-        url = wait_until(lambda: re.search(r"http://\S+", (home.path / "serve.log").read_text()), 60)[0]
-        yield url, headers, process
+def serving_http(home, port=0):
+    """Gives the address and the headers."""
+    with _running(home, ["--http", "--port", str(port)], stdin=subprocess.DEVNULL):
+        url = wait_until(lambda: re.search(r"http://\S+ ", (home.path / "serve.log").read_text()), 60)[0].strip()
+        yield url, http_entry(home.path, port)["headers"]
+
+
+def furnish(home):
+    home.settings("sandbox: {whitelist: [asker]}")
+    home.cell("adder", "def _cmd_add(self, a: int, b: int):\n    'Adds.'\n    return {'sum': a + b, 'none': None}")
+    home.cell(
+        "slow",
+        """
+        def _cmd_steps(self):
+            self.report_progress("starting")
+            for done in (1, 1, 2):
+                self.report_progress("working", done=done, total=2)
+            return "finished"
+        def _cmd_hang(self):
+            self.report_progress(str(os.getpid()))
+            time.sleep(100)
+        """,
+        "import os, time",
+    )
+    home.cell(
+        "asker",
+        """
+        def _cmd_ask(self, times: int = 1):
+            with open(self.workspace / "runs", "a") as runs:
+                runs.write("x")
+            approval = Approval(kind="recipient", question="Send it?", can_remember=True)
+            return [self.current_call().require_approval(approval) for _ in range(times)]
+        """,
+        "from cellhost import Approval",
+    )
+    (home.path / "workspace").mkdir()
+    return home
+
+
+@contextmanager
+def furnished_on_http(tmp_path_factory):
+    """One server for a whole module, which starts before any test is kept from the user's settings."""
+    home = furnish(Home(tmp_path_factory.mktemp("served"), None))
+    with ExitStack() as exits:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+            patch.setenv("OTEL_SDK_DISABLED", "true")
+            home.url, home.headers = exits.enter_context(serving_http(home))
+        yield home
 
 
 @contextmanager

@@ -10,6 +10,13 @@ import time
 from pathlib import Path
 
 
+def configure(home, tools=({"name": "echo", "inputSchema": {"type": "object"}},), server=None, others=None, **settings):
+    """Make this program the home's server `up`."""
+    home.write("tools.json", json.dumps(tools))
+    server = {"command": sys.executable, "args": ["-S", __file__, "tools.json"]} | (server or {})
+    home.settings(json.dumps({"mcp_servers": {"up": server} | (others or {}), **settings}))
+
+
 def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
@@ -53,7 +60,11 @@ def answer(method, params):
 if __name__ == "__main__":
     while Path("hold").exists():
         time.sleep(0.01)
+    if quitting := Path("quit").exists():
+        Path("quit").unlink()
     for line in sys.stdin:
         request = json.loads(line)
         if (reply := answer(request["method"], request.get("params", {}))) and "id" in request:
             send(id=request["id"], **reply)
+        if request["method"] == "tools/list" and quitting:
+            os._exit(0)

@@ -3,17 +3,20 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
 import httpx2
+from mcp import MCPError, types
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from cellhost.errors import CellhostError, shorten
+from cellhost.mcp import tether
 from cellhost.sandbox.log import WorkerLog
 from cellhost.sandbox.policy import log_file
 from cellhost.settings.model import McpServerSettings, Settings
@@ -22,6 +25,7 @@ from cellhost.worker.protocol import MEGABYTE
 
 _CONNECT_SECONDS = 30
 _SHORTEST_SECRET = 6
+_WORDS_KEY = "cellhost/message"
 
 
 class Endpoint:
@@ -40,11 +44,13 @@ class Endpoint:
             with sender:
                 try:
                     async for message in incoming:
-                        await sender.send(message)
+                        await sender.send(_out_of_spans(message))
                 except (anyio.BrokenResourceError, anyio.ClosedResourceError):
                     return  # It is our end that closed.
             on_closed()
 
+        if unset := [name for name in self._variables() if name not in os.environ]:
+            raise CellhostError(f"Its settings use ${{{unset[0]}}}, which isn't set in the host's environment.")
         sender, receiver = anyio.create_memory_object_stream[Any]()
         transport = self._on_http(self._config.url) if self._config.url else self._on_stdio()
         async with transport as (incoming, outgoing), anyio.create_task_group() as tasks:
@@ -54,45 +60,46 @@ class Endpoint:
             tasks.cancel_scope.cancel()
 
     def explain(self, error: BaseException) -> str:
-        """Sentences for the user and the model, without the keys that the settings took from the environment."""
+        """Sentences for the user and the model, without any key from the server's settings."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, CellhostError):
             text = str(error)
         elif self._refusal:
-            text = f"{self._config.url} answered {self._refusal}. Check its `url` and `headers`."
+            text = f"It answered {self._refusal}. Check its `url` and `headers`."
         elif isinstance(error, TimeoutError):
             text = "It didn't answer in time (sandbox.timeout)."
         elif isinstance(error, httpx2.HTTPError | httpx2.InvalidURL):
-            text = f"{self._config.url} can't be reached: {str(error).rstrip('.') or type(error).__name__}."
+            text = f"Its `url` can't be reached: {str(error).rstrip('.') or type(error).__name__}."
         elif isinstance(error, ConnectionError | ConnectionClosedError):
             output = self._log.last_words() if self._log else ""
             text = "It closed the connection." + (f" Its last output: {self._redact(output)[-500:]}" if output else "")
         else:
-            text = f"{str(error).rstrip('.') or type(error).__name__}."
+            data = error.data if isinstance(error, MCPError) and isinstance(error.data, dict) else {}
+            text = f"{str(data.get(_WORDS_KEY, error)).rstrip('.') or type(error).__name__}."
         return shorten(self._redact(text), 2000)
 
     @asynccontextmanager
     async def _on_stdio(self) -> AsyncIterator[Any]:
         """The SDK passes on only PATH, HOME and the like, so the host's keys stay here unless `env` names them."""
         settings = self._settings()
-        command = os.path.expanduser(expand_variables(self._config.command))
-        parameters = StdioServerParameters(
-            command=command,
-            args=expand_variables(self._config.args),
-            env=expand_variables(self._config.env),
-            cwd=settings.home,
+        program, environment = (
+            os.path.expanduser(expand_variables(self._config.command)),
+            expand_variables(self._config.env),
         )
+        if not shutil.which(settings.home / program if os.sep in program else program, path=environment.get("PATH")):
+            split = " Put its arguments in `args`." if " " in program and shutil.which(program.split(" ")[0]) else ""
+            raise CellhostError(f"Can't run {self._config.command!r}: there is no such executable file.{split}")
+        # On Windows the SDK does the tether's work with a job object.
+        prefix = [] if sys.platform == "win32" else [sys.executable, "-I", "-S", tether.__file__]
+        line: list[str] = [*prefix, program, *expand_variables(self._config.args)]
+        parameters = StdioServerParameters(command=line[0], args=line[1:], env=environment, cwd=settings.home)
         reading, writing = os.pipe()
         self._log = WorkerLog(self._name, log_file(settings, "mcp", self._name), reading)
         with open(writing, "w") as errors:
-            try:
-                async with stdio_client(parameters, errors) as streams:
-                    errors.close()
-                    yield streams
-            except OSError as error:
-                split = " Put its arguments in `args`." if " " in command and shutil.which(command.split()[0]) else ""
-                raise CellhostError(f"Can't run {self._config.command!r}: {error.strerror}.{split}") from None
+            async with stdio_client(parameters, errors) as streams:
+                errors.close()
+                yield streams
 
     @asynccontextmanager
     async def _on_http(self, url: str) -> AsyncIterator[Any]:
@@ -113,9 +120,27 @@ class Endpoint:
             refused = response.is_error and response.status_code != httpx2.codes.BAD_REQUEST
             self._refusal = f"{response.status_code} {response.reason_phrase}" if refused else ""
 
+    def _variables(self) -> list[str]:
+        return re.findall(r"\$\{(\w+)\}", repr(self._config))
+
     def _redact(self, text: str) -> str:
         config = self._config
-        for reference in re.findall(r"\$\{\w+\}", repr((config.url, config.args, config.env, config.headers))):
-            if len(value := expand_variables(reference).strip()) >= _SHORTEST_SECRET:
-                text = text.replace(value, reference)
+        labels = {f"${{{name}}}": f"${{{name}}}" for name in self._variables()}
+        for name, value in (config.env | config.headers | {"url": config.url or ""}).items():
+            labels.setdefault(value, f"<{name}>")
+        for value in config.headers.values():
+            labels.setdefault(value.partition(" ")[2], "<credentials>")  # What follows `Bearer`.
+        secrets = {expand_variables(value).strip(): label for value, label in labels.items()}
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, secrets[secret])
         return text
+
+
+def _out_of_spans(incoming: Any) -> Any:
+    """The SDK puts an error's message in its span, and a server's message often quotes the arguments."""
+    if isinstance(reply := getattr(incoming, "message", None), types.JSONRPCError):
+        error = reply.error
+        error.data = (error.data if isinstance(error.data, dict) else {}) | {_WORDS_KEY: error.message}
+        error.message = "Refused"
+    return incoming

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import math
 import secrets
 import threading
 from concurrent.futures import CancelledError, Future
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
@@ -16,6 +18,7 @@ from pydantic import ValidationError
 from cellhost.context import Answer, Approval
 from cellhost.errors import Result
 from cellhost.worker.protocol import Progress
+from cellhost.worker.values import to_json
 
 if TYPE_CHECKING:
     from cellhost.host import Host
@@ -30,9 +33,18 @@ _LEAST_STEP = 0.001
 _log = logging.getLogger("cellhost")
 
 
+def sendable(value: object) -> Any:
+    """The SDK stops serving at a value that it can't encode, such as the name of a file that isn't UTF-8."""
+    return msgspec.json.decode(to_json(value))
+
+
 class _Question(NamedTuple):
     approval: Approval
     answer: "Future[Answer | None]"
+
+    @property
+    def text(self) -> str:
+        return str(sendable(self.approval.question))
 
     @property
     def form(self) -> dict[str, Any]:
@@ -87,9 +99,9 @@ class _Exchange:
 
     async def _report(self, context: _Context, progress: Progress) -> None:
         """The protocol wants each figure above the last, where a cell may repeat one or give none."""
-        done = progress.done
+        done, total = (None if n is None or not math.isfinite(n) else float(n) for n in (progress.done, progress.total))
         self._progress = done if done is not None and done > self._progress else self._progress + _LEAST_STEP
-        await context.session.report_progress(self._progress, progress.total, progress.message or None)
+        await context.session.report_progress(self._progress, total, sendable(str(progress.message)) or None)
 
     def _post(self, event: Progress | _Question) -> None:
         if not self._over and (isinstance(event, _Question) or self._events.qsize() < _MAX_BACKLOG):
@@ -149,7 +161,7 @@ class Exchanges:
         state = secrets.token_urlsafe()
         expiry = asyncio.get_running_loop().call_later(_ANSWER_SECONDS, lambda: self._take(state).exchange.close())
         self._waiting[state] = _Waiting(exchange, question, expiry)
-        form = types.ElicitRequestFormParams(message=question.approval.question, requested_schema=question.form)
+        form = types.ElicitRequestFormParams(message=question.text, requested_schema=question.form)
         requests: types.InputRequests = {_QUESTION_KEY: types.ElicitRequest(params=form)}
         return types.InputRequiredResult(input_requests=requests, request_state=state)
 
@@ -169,7 +181,7 @@ class Exchanges:
 
 async def _elicit(context: _Context, question: _Question) -> types.ElicitResult | None:
     try:
-        return await context.session.elicit_form(question.approval.question, question.form, context.request_id)
+        return await context.session.elicit_form(question.text, question.form, context.request_id)
     except (MCPError, ValidationError) as error:
         _log.warning("The MCP client couldn't ask its user: %s", error)
         return None

@@ -197,8 +197,10 @@ class Link:
             self._on_failed(f"No answer within {seconds:g} s (sandbox.load_timeout). Its tools come when it answers.")
 
     def _on_closed(self) -> None:
-        if self._client:  # Before that, the request under way fails and says more.
+        if self._client:
             self._disconnect()
+        else:  # The request under way fails and says more. If it has just been answered, the next listing does.
+            self._outdated.set()
 
     def _disconnect(self) -> None:
         self._client = None

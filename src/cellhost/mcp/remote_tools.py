@@ -45,11 +45,12 @@ class RemoteSandbox(Sandbox, Worker):
 
     def describe(self) -> Description:
         tool = self._tool
-        # A cell's docstring is cut short in favour of its `help`, so the bulk goes in the command's summary.
+        # A cell's docstring is cut short in favour of its `help`, and a command's loses its `Args:`, which may be
+        # all that a server says of its parameters. So the bulk goes in the summary, which is shown as it is.
         headline, _, rest = tool.description.partition("\n")
         if len(headline) > _MAX_HEADLINE:
             headline, rest = "", tool.description
-        command = CommandSpec("call", tool.description, summary=rest or headline, schema=tool.schema)
+        command = CommandSpec("call", "", summary=rest or headline, schema=tool.schema)
         return Description(cells=(CellSpec(local_name(self._server, tool.name), tool.name, headline, (command,)),))
 
     def call(self, class_name: str, call: Call) -> Result:

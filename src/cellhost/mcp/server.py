@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult, ServerMiddleware
 from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.types.version import is_version_at_least
@@ -15,7 +17,7 @@ from opentelemetry import trace
 
 from cellhost import __version__
 from cellhost.errors import Result, is_failure, shorten
-from cellhost.mcp.exchange import Exchanges
+from cellhost.mcp.exchange import Exchanges, sendable
 from cellhost.worker.values import to_json
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 _Context = ServerRequestContext[Any]
 _PENDING_SECONDS = 3
-"""How long a listing waits for consumed servers that are starting, since some clients never ask again."""
+"""For how long after the start a listing waits for consumed servers, since some clients never ask again."""
 
 
 class HostServer(Server[None]):
@@ -33,6 +35,7 @@ class HostServer(Server[None]):
         self._host = host
         self._only = None if only is None else frozenset(only)
         self._exchanges = Exchanges(host, self._only)
+        self._patience_ends = monotonic() + _PENDING_SECONDS
         self._changes = InMemorySubscriptionBus()
         super().__init__(
             "cellhost",
@@ -46,12 +49,13 @@ class HostServer(Server[None]):
         self.add_notification_handler("notifications/initialized", types.NotificationParams, self._tell_of_changes)
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             self.middleware.clear()  # It only makes spans, which cost time even when nothing records them.
+        self.middleware[:] = map(_without_messages, self.middleware)
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
     async def _list_tools(self, context: _Context, params: types.PaginatedRequestParams) -> types.ListToolsResult:
-        await asyncio.to_thread(self._host.wait_for_sources, _PENDING_SECONDS)
+        await asyncio.to_thread(self._host.wait_for_sources, max(0, self._patience_ends - monotonic()))
         functions = [msgspec.json.decode(definition)["function"] for definition in self._definitions()]
         tools = [
             types.Tool(name=item["name"], description=item.get("description"), input_schema=item["parameters"])
@@ -66,6 +70,8 @@ class HostServer(Server[None]):
         if isinstance(result, types.InputRequiredResult):
             return result
         failed = is_failure(result)
+        if failed or "load_error" in result:  # Unlike a command's value, these texts haven't been through JSON.
+            result = sendable(result)
         if failed and self._is_protocol_error(params.name, result, context.protocol_version):
             raise MCPError(types.INVALID_PARAMS, str(result.get("error")))
         return {
@@ -114,3 +120,24 @@ class HostServer(Server[None]):
                 await context.session.send_tool_list_changed()
         finally:
             unsubscribe()
+
+
+def _without_messages(traced: ServerMiddleware[Any]) -> Any:
+    """The SDK puts a protocol error's message in its span, and ours may quote the arguments."""
+
+    async def middleware(context: _Context, call_next: CallNext) -> HandlerResult:
+        withheld: list[MCPError] = []
+
+        async def withholding(context: _Context) -> HandlerResult:
+            try:
+                return await call_next(context)
+            except MCPError as error:
+                withheld.append(error)
+                raise MCPError(error.code, "Refused") from None
+
+        try:
+            return await traced(context, withholding)
+        except MCPError:
+            raise withheld[0] from None
+
+    return middleware

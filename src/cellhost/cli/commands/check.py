@@ -5,6 +5,9 @@ from cellhost.cli.output import json_option, print_json, show, table
 from cellhost.schema.provider_rules import problems
 from cellhost.settings.model import FILE_NAME
 
+_SPARE_SECONDS = 10
+"""A slow MCP server reports itself, by a clock that starts only once the SDK is imported."""
+
 
 @click.command("check")
 @click.option("--install", is_flag=True, help="Install the packages that cells declare, without asking.")
@@ -12,7 +15,7 @@ from cellhost.settings.model import FILE_NAME
 def command(install: bool, as_json: bool) -> None:
     """Load every cell afresh and check its schema against providers' rules. Exits with 1 on a fault."""
     host = open_host(approve=without_installs(True if install else None), cache=False, wait=False)
-    host.wait_for_sources()
+    host.wait_for_sources(host.settings.sandbox.load_timeout + _SPARE_SECONDS)
     cells = host.cells().values()
     faults: list[tuple[str, str, str]] = [(error.source, error.stage, error.message) for error in host.errors()]
     faults += [(cell.source.origin, "provider", text) for cell in cells for text in problems(cell.definition)]
