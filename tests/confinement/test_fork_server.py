@@ -157,6 +157,26 @@ def test_a_granted_folder_that_becomes_a_link_opens_nothing_else(home, tmp_path_
     assert "a link now leads" in str(result)
 
 
+@pytest.mark.parametrize("right", ["read", "write"])
+def test_a_link_that_one_cell_can_change_steers_no_grant_of_another(home, tmp_path_factory, right):
+    shared, outside = map(tmp_path_factory.mktemp, ("shared", "outside"))
+    (shared / "reports").symlink_to(outside)
+    home.cell("runner", RUNNER)
+    home.settings(f"sandbox: {{grants: {{other: {{write: [{shared}]}}, runner: {{{right}: [{shared}/reports]}}}}}}")
+    host = home.host()
+    assert "runner" not in host.cells()
+    assert "Grant the real path" in host.errors()[0].message
+
+
+def test_no_cell_may_write_where_the_others_keep_their_temp_folders(home, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(temp := tmp_path_factory.mktemp("temp")))
+    home.cell("runner", RUNNER)
+    home.settings(f"sandbox: {{grants: {{runner: {{write: [{temp}]}}}}}}")
+    host = home.host()
+    assert "runner" not in host.cells()
+    assert "private temp folder" in host.errors()[0].message
+
+
 def test_a_fork_bomb_is_held_at_the_cap_while_other_cells_work(home):
     home.cell("runner", RUNNER)
     home.cell("other", RUNNER)

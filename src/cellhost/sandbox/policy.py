@@ -159,7 +159,7 @@ class PolicyMaker:
         return None if private or not (contains(self._home, real) or self._is_trusted()) else real
 
     def _granted_reads(self, grant: Grant, write: tuple[str, ...]) -> list[str]:
-        roots = [os.path.realpath(path) for path in self._absolute(grant.read) if _outside([path], write)]
+        roots = [self._resolved(path) for path in self._absolute(grant.read) if _outside([path], write)]
         for root in roots:
             if any(contains(private, root) for private in self._private):
                 raise CellhostError(f"cells can't read {root}, which is the host's own.")
@@ -171,7 +171,16 @@ class PolicyMaker:
         for path in sorted(self._absolute(grant.write)):
             if _outside([path], roots):
                 roots += [path]
-        return (roots[0], *(self._check_writable(os.path.realpath(root)) for root in roots[1:]))
+        return (roots[0], *(self._check_writable(self._resolved(root)) for root in roots[1:]))
+
+    def _resolved(self, granted: str) -> str:
+        """A link where some cell can write may be that cell's way of steering another's grant."""
+        path = granted
+        while (parent := os.path.dirname(path)) != path:
+            if os.path.islink(path) and any(contains(root, os.path.realpath(parent)) for root in self._open_to_cells):
+                raise CellhostError(f"cells can change where the link {path} leads. Grant the real path instead.")
+            path = parent
+        return os.path.realpath(granted)
 
     def _absolute(self, paths: tuple[str, ...]) -> list[str]:
         return [os.path.normpath(os.path.join(self._home, os.path.expanduser(path))) for path in paths]
@@ -195,7 +204,16 @@ class PolicyMaker:
             # A home may itself lie inside a project on the import path.
             if contains(path, root) and not contains(path, self._home):
                 return f"cells can't write to {root}, which is part of {what} ({path})."
+        if self._settings.sandbox.backend == "auto" and contains(root, self._temp):
+            return (
+                f"cells can't write to {root}, which holds every cell's private temp folder. "
+                "Use `tempfile` or $TMPDIR, or choose a folder inside it."
+            )
         return None
+
+    @cached_property
+    def _temp(self) -> str:
+        return os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
 
     @cached_property
     def _private(self) -> tuple[str, ...]:
