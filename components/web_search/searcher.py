@@ -53,8 +53,7 @@ class Searcher:
             except CallError as error:
                 outcomes[name] = "blocked" if isinstance(error, Blocked) else "failed"
                 problems[name] = str(error)
-            if cancellation.cancelled:
-                raise CallError("denied", "The search was cancelled.", cancelled=True)
+            cancellation.raise_if_cancelled()
             if outcomes[name] == "blocked":
                 with self._lock:
                     self._blocking[name] = True

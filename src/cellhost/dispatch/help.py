@@ -12,7 +12,7 @@ def help_for(cell: CellInfo, topic: Any = None) -> Result:
     chosen = [command for command in cell.spec.commands if command.name == topic] or cell.spec.commands
     commands = {
         command.name: {
-            "description": command.docstring,
+            "description": command.docstring or command.summary,
             "parameters": parameters_of(command.schema or {}),
             "required": (command.schema or {}).get("required", []),
         }

@@ -13,7 +13,6 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from cellhost.cell import BaseCell
-from cellhost.context import cancelled
 from cellhost.errors import CallError, Result
 from cellhost.toolkit.changes import Change, NewFolder, change_cells, touches_cells
 from cellhost.tools import text
@@ -190,8 +189,7 @@ class File(BaseCell):
     def _files(self, places: Places, folder: Place, pattern: str) -> Iterator[Place]:
         cancellation = self.current_call().cancellation
         for path in map(PurePath, folder.root.walk(folder.path, skip=_is_clutter)):
-            if cancellation.cancelled:
-                raise cancelled()
+            cancellation.raise_if_cancelled()
             place = Place(folder.root, path)
             if _matches(path.relative_to(folder.path), pattern) and not places.is_private(place.absolute):
                 yield place
