@@ -1,6 +1,7 @@
 import errno
 import os
 import py_compile
+import random
 import shutil
 import threading
 
@@ -271,3 +272,35 @@ def test_a_symlinks_target_is_followed_in_a_folder_too_large_to_scan_each_time(h
     for value in (2, 3):
         target.write_text(notes(value))
         answers(host, value)
+
+
+def test_any_run_of_saves_leaves_the_registry_that_a_fresh_start_has(home):
+    """Edits patch the snapshot, and all else rebuilds it. The two must agree."""
+    chance, host = random.Random(0), home.host()
+
+    def served(host):
+        return [(name, cell.source.revision) for name, cell in host.cells().items()], host.errors()
+
+    for step in range(40):
+        name = chance.choice("abc")
+        file = home.path / "components" / f"{name}.py"
+        if chance.random() < 0.15:
+            file.unlink(missing_ok=True)
+        else:
+            home.cell(name, f"cell_name = {name + chance.choice('1112')!r}\ndef _cmd_go(self): return {step}")
+        host.reload([file])
+        if step % 4 == 3:
+            with home.host() as fresh:
+                assert served(host) == served(fresh)
+
+
+def test_reloading_one_file_waits_for_no_other(home, live):
+    file, host, _ = live
+    home.settings("sandbox: {load_timeout: 1000, timeout: 1000}")
+    host.reload()
+    home.cell("stuck", "def _cmd_go(self): ...", "import time\nopen('began', 'w')\ntime.sleep(1000)")
+    wait_until((home.path / "workspace" / "began").exists)
+    file.write_text(notes(2))
+    host.reload([file])
+
+    assert host.call("notes") == {"result": 2}

@@ -1,7 +1,5 @@
 """What the registry knows of one source: its newest revision, and the last one that loaded."""
 
-from concurrent.futures import Future
-
 from msgspec.structs import replace
 
 from cellhost.records import LoadError, Policy, Source
@@ -17,7 +15,6 @@ class Entry:
         self.policy: Policy | None = None
         self.imported: dict[str, tuple[int, ...]] = {}
         """The editable files that the newest attempt read, as they were."""
-        self.attempt: Future[Loaded] | None = None
         self.stalled = False
         """Whether the attempt under way is a retry of one that ran out of time."""
         self.serving: Loaded | None = None

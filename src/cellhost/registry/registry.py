@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +21,9 @@ from cellhost.records import CellInfo, LoadError, Policy, RegistryChange, Source
 from cellhost.registry.descriptions import Descriptions
 from cellhost.registry.entry import Entry
 from cellhost.registry.loading import Loaded, SourceLoader
-from cellhost.registry.selection import Selection, claim_names, enabled, select
-from cellhost.registry.snapshot import Snapshot
+from cellhost.registry.publishing import patched, rebuilt
+from cellhost.registry.snapshot import Snapshot, Tool
+from cellhost.registry.sources import Sources
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.dependencies import Installer
 from cellhost.sandbox.policy import PolicyMaker, Remedy
@@ -52,6 +52,7 @@ class Registry:
         """How the tools' names will start, for each source that is still on its first attempt to connect."""
         self.listeners: list[Callable[[RegistryChange], object]] = []
         self._host = host
+        self._components = settings.current.components_dir
         self._settings = settings
         self._plugins = plugins
         self._supervisor = supervisor
@@ -63,11 +64,11 @@ class Registry:
         self._loads = ThreadPoolExecutor(_LOADS_AT_ONCE, "cellhost-load")
         self._lock = threading.RLock()
         self._published = threading.Condition(self._lock)
-        self._discoverers = plugins.callers("cellhost_discover")
-        self._discovered: dict[str, list[Source]] = {}
-        self._discovery_errors: list[LoadError] = []
-        self._selection = Selection({}, [], frozenset())
+        self._sources = Sources(host, plugins)
         self._entries: dict[str, Entry] = {}
+        self._loading: dict[Entry, Future[Loaded]] = {}
+        self._touched: dict[Entry, tuple[Tool, ...]] | None = None
+        """The tools that each edited entry had in the snapshot. None if more than edits has happened since."""
         self._retiring: list[Loaded] = []
         self._basis: tuple[Settings, Environment] | None = None
         self._policies: PolicyMaker
@@ -86,10 +87,8 @@ class Registry:
         with self._lock:
             if self.snapshot.closed:
                 return
-            starting = self._basis is None
-            attempts = self._start_loads(paths)
-            if not starting and paths is None:
-                attempts = {entry: entry.attempt for entry in self._entries.values() if entry.attempt}
+            self._start_loads(paths)
+            attempts = {entry: future for entry, future in self._loading.items() if self._is_among(entry, paths)}
         awaited = [future for entry, future in attempts.items() if not entry.stalled]
         if on_progress:
             for done, future in enumerate(awaited):
@@ -112,7 +111,7 @@ class Registry:
         return self._loader.load(source, self._policies.policy(source, extra=grant), private=True)
 
     def remedy(self, source: Source, wanted: Grant, extra: Grant | None = None) -> Remedy | None:
-        return self._policies.remedy(source, wanted, source.name not in self._selection.shared_names, extra)
+        return self._policies.remedy(source, wanted, self._sources.has_rights(source), extra)
 
     def check_grant(self, grant: Grant) -> None:
         self._policies.check(grant)
@@ -130,21 +129,14 @@ class Registry:
         return [tool.info for entry in list(self._entries.values()) for tool in entry.tools]
 
     def is_switched_off(self, tool: str) -> bool:
-        unlisted = (
-            source.name
-            for found in list(self._discovered.values())
-            for source in found
-            if source.origin not in self._selection.sources
-        )
-        return any(cell.name == tool for cell in self.loaded_cells()) or (
-            not self._settings.current.auto_enable and tool in unlisted
-        )
+        unlisted = {source.name for source in self._sources.discovered} - {source.name for source in self.sources()}
+        return tool in unlisted or any(cell.name == tool for cell in self.loaded_cells())
 
     def editable_files(self) -> list[str]:
         return [path for entry in list(self._entries.values()) for path in entry.imported]
 
     def sources(self) -> list[Source]:
-        return list(self._selection.sources.values())
+        return list(self._sources.selection.sources.values())
 
     def close(self) -> None:
         with self._lock:
@@ -154,33 +146,43 @@ class Registry:
             self._retire()
         self._loads.shutdown(wait=False, cancel_futures=True)
 
-    def _start_loads(self, changed: frozenset[Path] | None) -> dict[Entry, Future[Loaded]]:
+    def _start_loads(self, changed: frozenset[Path] | None) -> None:
+        complaints, shared_names = self._settings.errors, self._sources.selection.shared_names
         new_packages, new_basis = self._refresh_basis()
-        shared_before = self._selection.shared_names
-        self._selection = select(self._discover(changed), self._settings.current)
-        sources = self._selection.sources
-        for origin in self._entries.keys() - sources.keys():
-            self._drop(origin)
-        review_all = new_basis or changed is None or shared_before != self._selection.shared_names
-        attempts = {}
-        for origin, source in sources.items():
-            entry = self._entries.get(origin)
+        settings = self._settings.current
+        only_cells = self._are_cells(changed) and not new_basis and complaints == self._settings.errors
+        sources = self._sources.refresh(settings, changed, same_settings=only_cells)
+        if sources is None:
+            self._touched, sources = None, self.sources()
+            for origin in self._entries.keys() - self._sources.selection.sources.keys():
+                self._drop(origin)
+        review_all = new_basis or changed is None or shared_names != self._sources.selection.shared_names
+        for source in sources:
+            entry = self._entries.get(source.origin)
             if entry is None:
-                entry = self._entries[origin] = Entry(source)
+                entry = self._entries[source.origin] = Entry(source)
                 self._load(entry, source, force=True)
             elif review_all or entry.source is not source or entry.imported:
                 edited = any(signature(path) != was for path, was in entry.imported.items())
-                retry = bool(entry.errors) and changed is None and not entry.attempt
+                retry = bool(entry.errors) and changed is None and entry not in self._loading
                 self._load(entry, source, force=edited or retry or (new_packages and _uses_packages(entry)))
-            if entry.attempt and entry.source is source:
-                attempts[entry] = entry.attempt
-        return attempts
+
+    def _are_cells(self, paths: frozenset[Path] | None) -> bool:
+        return bool(paths) and all(path.is_relative_to(self._components) for path in paths or ())
+
+    def _is_among(self, entry: Entry, paths: frozenset[Path] | None) -> bool:
+        """Whether a reload of these paths should wait for this entry. A save waits for no other cell's load."""
+        if not paths or not self._are_cells(paths) or self._components in paths:
+            return True
+        units = {path.relative_to(self._components).parts[0].removesuffix(".py") for path in paths}
+        own = entry.source.read + (entry.serving.source.read if entry.serving else ())
+        return any(Path(path).name.removesuffix(".py") in units for path in own)
 
     def _refresh_basis(self) -> tuple[bool, bool]:
         """Say whether the packages have changed, and whether they or the settings have."""
         self._settings.refresh()
         settings, environment = self._settings.current, Environment.current()
-        basis = (replace(settings, enabled_components=()), environment)
+        basis = (replace(settings, enabled_components=()) if settings.auto_enable else settings, environment)
         before, self._basis = self._basis, basis
         if basis == before:
             return False, False
@@ -193,22 +195,9 @@ class Registry:
             importlib.invalidate_caches()
         return new_packages, True
 
-    def _discover(self, changed: frozenset[Path] | None) -> list[Source]:
-        self._discovery_errors = []
-        for name, discover in self._discoverers.items():
-            try:
-                answers = discover(settings=self._settings.current, host=self._host, changed=changed)
-                found = [source for answer in answers for source in answer]
-                if not all(type(source) is Source for source in found):
-                    raise TypeError("cellhost_discover must give Source objects")
-                self._discovered[name] = found
-            except Exception as error:
-                self._discovery_errors.append(LoadError(f"plugin {name}", "discover", self._plugins.blame(error)))
-        return [source for found in self._discovered.values() for source in found]
-
     def _policy(self, source: Source) -> Policy | LoadError:
         try:
-            return self._policies.policy(source, source.name not in self._selection.shared_names)
+            return self._policies.policy(source, self._sources.has_rights(source))
         except CellhostError as error:
             return LoadError(source.origin, "sandbox", str(error))
 
@@ -232,11 +221,12 @@ class Registry:
                 return self._take(entry, self._loader.load(source, policy, known))
             entry.errors = self._descriptions.recall_stall(source, policy)
             entry.stalled = bool(entry.errors)
-        entry.attempt = self._loads.submit(self._loader.load, source, policy)
+        self._loading[entry] = self._loads.submit(self._loader.load, source, policy)
 
     def _settle(self, entry: Entry, future: Future[Loaded]) -> None:
-        if entry.attempt is future and not future.cancelled():
-            entry.attempt, entry.stalled = None, False
+        if self._loading.get(entry) is future and not future.cancelled():
+            del self._loading[entry]
+            entry.stalled = False
             self._take(entry, future.result())
 
     def _settle_late(self, entry: Entry, future: Future[Loaded]) -> None:
@@ -245,6 +235,10 @@ class Registry:
             self._publish()
 
     def _take(self, entry: Entry, loaded: Loaded) -> None:
+        if entry.source.sandbox:
+            self._touched = None
+        elif self._touched is not None:
+            self._touched.setdefault(entry, entry.tools)
         if loser := entry.settle(loaded):
             self._retiring.append(loser)
         old = entry.serving
@@ -263,12 +257,13 @@ class Registry:
         if serving and serving.crew is crew and (fresh := self._loader.corrected(serving, description)):
             with self._lock:
                 if entry.serving is serving:
+                    self._touched = None
                     entry.errors += fresh.errors
                     entry.serve(fresh, entry.outdated)
                     self._publish()
 
     def _abandon_attempt(self, entry: Entry) -> None:
-        attempt, entry.attempt, entry.stalled = entry.attempt, None, False
+        attempt, entry.stalled = self._loading.pop(entry, None), False
         if attempt and not attempt.cancel():
             attempt.add_done_callback(lambda done: done.result().retire())
 
@@ -283,34 +278,23 @@ class Registry:
         before = self.snapshot
         if before.closed:
             return
-        entries = sorted(self._entries.values(), key=attrgetter("order"))
-        candidates = enabled((tool for entry in entries for tool in entry.tools), self._settings.current)
-        tools, clashes = claim_names(candidates, before.tools)
-        failing = [entry for entry in entries if entry.errors]
-        errors = [
-            *self._settings.errors,
-            *self._plugins.errors,
-            *self._discovery_errors,
-            *self._selection.errors,
-            *(error for entry in failing for error in entry.errors),
-            *clashes,
-        ]
-        failures = {entry.source.name: entry.errors[0] for entry in failing if not entry.tools}
-        self.pending = [
-            tool_name(entry.source.name)
-            for entry in entries
-            if entry.source.pending or (entry.attempt and entry.source.sandbox)
-        ]
-        after = Snapshot(before.version + 1, tools, errors, failures)
-        change = after.change_from(before)
+        step = None if self._touched is None else patched(before, self._touched)
+        self._touched = {}
+        starting: list[Entry] = []
+        if step is None:
+            others = [*self._settings.errors, *self._plugins.errors, *self._sources.errors]
+            step = rebuilt(before, self._entries.values(), self._settings.current, others)
+            starting = [entry for entry in self._entries.values() if entry.source.pending]
+            connecting = (entry for entry in self._loading if entry.source.sandbox)
+            self.pending = [tool_name(entry.source.name) for entry in (*starting, *connecting)]
+        after, change = step
         changed = change != RegistryChange(after.version) or after.errors != before.errors or not before.version
         if changed:
             self.snapshot = after
         self._published.notify_all()
         self._retire()
         if changed:
-            starting = [error for entry in failing if entry.source.pending for error in entry.errors]
-            self._announce(change, {*after.errors}.difference(before.errors, starting))
+            self._announce(change, {*after.errors}.difference(before.errors, *(entry.errors for entry in starting)))
 
     def _retire(self) -> None:
         while self._retiring:

@@ -13,7 +13,7 @@ from cellhost.settings.model import Settings
 from cellhost.settings.naming import listing_of, names_of
 
 _RANKS = {"builtin": 0, "folder": 1, "package": 2}
-_BUILTIN_SOURCES = {*BUILTIN_CELLS, *RESERVED_TOOLS}
+BUILTIN_SOURCES = {*BUILTIN_CELLS, *RESERVED_TOOLS}
 _OWNERS = {tool: source for source, tool in BUILTIN_CELLS.items()} | {name: name for name in RESERVED_TOOLS}
 
 
@@ -32,7 +32,7 @@ def order_of(source: Source) -> tuple[int, str, str]:
 def select(discovered: list[Source], settings: Settings) -> Selection:
     sources = {source.origin: source for source in discovered}
     errors = []
-    for source in [item for item in discovered if item.name in _BUILTIN_SOURCES and item.kind != "builtin"]:
+    for source in [item for item in discovered if item.name in BUILTIN_SOURCES and item.kind != "builtin"]:
         if source.sandbox:
             continue
         builtin = sources.get(f"built-in {source.name}")
