@@ -136,7 +136,7 @@ class BaseCell:
             return CallError("invalid_arguments", "`command` is missing.").result
         values = {key: arguments[key] for key in arguments if key not in ("command", *CONTEXT_PARAMETERS)}
         method = self.__command(arguments["command"])
-        return method(**values, **ContextInjector(method).values(session_id, platform_context))
+        return method(**values, **ContextInjector(method, signature(method).parameters).values(session_id, platform_context))
 
     def __command(self, name: str) -> Callable[..., Any]:
         commands = commands_of(self)
@@ -149,11 +149,12 @@ class BaseCell:
 def commands_of(cell: BaseCell) -> dict[str, Callable[..., Any]]:
     """A cell's command methods by name, inherited ones and those set on the instance too."""
     prefix = cell.COMMAND_PREFIX
+    # `dir` would touch all of `object`'s names, and each touch copies a page that workers share.
+    scopes = [vars(cell), *(vars(base) for base in type(cell).__mro__ if base not in (BaseCell, object))]
     return {
         attribute.removeprefix(prefix): getattr(cell, attribute)
-        for attribute in dir(cell)
-        if attribute.startswith(prefix)
-        and not isinstance(getattr_static(cell, attribute, None), property)
+        for attribute in sorted(name for scope in scopes for name in scope if name.startswith(prefix))
+        if not isinstance(getattr_static(cell, attribute, None), property)
         and callable(getattr(cell, attribute))
     }
 
@@ -161,8 +162,7 @@ def commands_of(cell: BaseCell) -> dict[str, Callable[..., Any]]:
 class ContextInjector:
     """Gives `session_id` and `platform_context` to a method that names them or takes `**kwargs`."""
 
-    def __init__(self, method: Callable[..., Any]) -> None:
-        parameters = signature(method).parameters
+    def __init__(self, method: Callable[..., Any], parameters: Mapping[str, Parameter]) -> None:
         # A decorator must be able to pass them on.
         layers = (
             [parameters, signature(method, follow_wrapped=False).parameters] if _is_wrapper(method) else [parameters]

@@ -19,10 +19,11 @@ class Command:
             raise CellhostError(f"The command {name} needs `self` as its first parameter.")
         if hides_signature(method):
             self.warnings.append(f"{name}: its decorator hides its parameters. Use functools.wraps in it.")
-        self._context = ContextInjector(method)
+        by_name = inspect.signature(method).parameters
+        self._context = ContextInjector(method, by_name)
         self._converters: dict[str, Callable[[Any], Any]] = {}
         self._field_defaults: dict[str, Any] = {}
-        parameters = inspect.signature(method).parameters.values()
+        parameters = by_name.values()
         self._positional = [item for item in parameters if item.kind is item.POSITIONAL_ONLY]
         self.spec = CommandSpec(
             name=name,

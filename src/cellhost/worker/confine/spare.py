@@ -31,6 +31,8 @@ class Mould:
     """What the server prepares once, and the filter that it takes on, for every worker to inherit."""
 
     def __init__(self, setup: Setup) -> None:
+        os.environ.clear()
+        os.environ["PYTHONPATH"] = os.path.dirname(sitecustomize.__file__)
         self._system = setup.system
         self._landlock = landlock.Landlock(setup.abi)
         seccomp.install(filters.server_filter(setup.abi))
@@ -75,8 +77,7 @@ class Mould:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         with contextlib.suppress(OSError):  # If the machine runs out of memory, cells go first.
             os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
-        os.environ.clear()
-        os.environ.update(TMPDIR=temp, HOME=temp, PYTHONPATH=os.path.dirname(sitecustomize.__file__))
+        os.environ["TMPDIR"] = os.environ["HOME"] = temp
         ruleset = self._landlock.ruleset(self._rules + self._landlock.rules([temp], landlock.WRITE))
         socket.send_fds(handover, [b"."], [seccomp.install_with_listener(self._filter)])
         os.dup2(wire.fileno(), _WIRE, inheritable=False)
