@@ -55,11 +55,12 @@ def rows() -> Iterator[Row]:
     yield Row("`cellhost call`, whole process", command, "starting an SDK server", peer, 2)
 
     with ExitStack() as exits:
-        for _ in range(LIVE):
+        sizes = []
+        for count in range(1, LIVE + 1):
             exits.enter_context(sdk_server()).call("add0", SUM)
-        yield Row(
-            f"memory (PSS) a cell, {LIVE} alive", memory, f"{LIVE} SDK servers", [children_megabytes() / LIVE], 15, "MB"
-        )
+            sizes += [children_megabytes() / count] if count in (1, LIVE) else []
+    yield Row(f"memory (PSS) a cell, {LIVE} alive", memory, "an SDK server", sizes[:1], 15, "MB")
+    yield Row("the same", memory, f"each of {LIVE} SDK servers", sizes[1:], None, "MB")
 
     with home_with(1000) as home:
 
