@@ -136,7 +136,9 @@ class BaseCell:
             return CallError("invalid_arguments", "`command` is missing.").result
         values = {key: arguments[key] for key in arguments if key not in ("command", *CONTEXT_PARAMETERS)}
         method = self.__command(arguments["command"])
-        return method(**values, **ContextInjector(method, signature(method).parameters).values(session_id, platform_context))
+        return method(
+            **values, **ContextInjector(method, signature(method).parameters).values(session_id, platform_context)
+        )
 
     def __command(self, name: str) -> Callable[..., Any]:
         commands = commands_of(self)
@@ -154,8 +156,7 @@ def commands_of(cell: BaseCell) -> dict[str, Callable[..., Any]]:
     return {
         attribute.removeprefix(prefix): getattr(cell, attribute)
         for attribute in sorted(name for scope in scopes for name in scope if name.startswith(prefix))
-        if not isinstance(getattr_static(cell, attribute, None), property)
-        and callable(getattr(cell, attribute))
+        if not isinstance(getattr_static(cell, attribute, None), property) and callable(getattr(cell, attribute))
     }
 
 
