@@ -59,7 +59,7 @@ def test_a_page_does_what_it_says(home, venv, page):
             if line.startswith("cd "):
                 folder /= line.removeprefix("cd ")
             else:
-                assert run(shlex.split(line)).endswith(shown)
+                assert run(shlex.split(line.removesuffix(" pytest"))).endswith(shown)
 
 
 def setting_names(shape):

@@ -98,7 +98,7 @@ class SettingsEditor:
         added = [name for name in dict.fromkeys(add) if name not in present]
         if not added and present.isdisjoint(unwanted):
             return None
-        if not isinstance(node, yaml.SequenceNode) or not items or (node.flow_style and "#" not in self._span(node)):
+        if not isinstance(node, yaml.SequenceNode) or (node.flow_style and "#" not in self._span(node)):
             return self.set(keys, [item.value for item in items if item.value not in unwanted] + added)
         edits = [self._removal(item, bool(node.flow_style)) for item in items if item.value in unwanted]
         if node.flow_style:
