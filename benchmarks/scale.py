@@ -154,7 +154,7 @@ def cells(count: int) -> Timings:
         with Host(home) as host:
             changed, offsets = threading.Semaphore(0), iter(range(1, 100))
             host.subscribe(lambda change: changed.release())
-            time.sleep(2)
+            time.sleep(5)
             before = time.process_time()
             time.sleep(20)
             yield "idle CPU in each second", (time.process_time() - before) * 1000 / 20

@@ -69,6 +69,8 @@ class Registry:
         self._loading: dict[Entry, Future[Loaded]] = {}
         self._touched: dict[Entry, tuple[Tool, ...]] | None = None
         """The tools that each edited entry had in the snapshot. None if more than edits has happened since."""
+        self._importers: set[Entry] = set()
+        """The few entries that depend on files elsewhere, so that an idle poll needn't look at the rest."""
         self._retiring: list[Loaded] = []
         self._basis: tuple[Settings, Environment] | None = None
         self._policies: PolicyMaker
@@ -133,7 +135,7 @@ class Registry:
         return tool in unlisted or any(cell.name == tool for cell in self.loaded_cells())
 
     def editable_files(self) -> list[str]:
-        return [path for entry in list(self._entries.values()) for path in entry.imported]
+        return [path for entry in list(self._importers) for path in entry.imported]
 
     def sources(self) -> list[Source]:
         return list(self._sources.selection.sources.values())
@@ -241,6 +243,8 @@ class Registry:
             self._touched.setdefault(entry, entry.tools)
         if loser := entry.settle(loaded):
             self._retiring.append(loser)
+        if entry.imported:
+            self._importers.add(entry)
         old = entry.serving
         if old and old is not loaded and (policy := self._policy(old.source)) != old.policy:
             # The last good version serves on, but never with rights that the settings have taken away.
@@ -269,6 +273,7 @@ class Registry:
 
     def _drop(self, origin: str) -> None:
         entry = self._entries.pop(origin)
+        self._importers.discard(entry)
         self._abandon_attempt(entry)
         if entry.serving:
             self._retiring.append(entry.serving)

@@ -17,7 +17,7 @@ from cellhost.files import signature
 from cellhost.registry.polling import Poller
 from cellhost.settings.model import Settings
 
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 2.0
 _UNCLOSED_SECONDS = 0.1
 """How long a file that is still open must be quiet. Only Linux says when a writer has closed it."""
 _VANISHED_SECONDS = 0.5
