@@ -77,6 +77,7 @@ def setting_names(shape):
         ("settings.md", {*setting_names(msgspec.inspect.type_info(cellhost.Settings))} - {"home"}),
         ("cli.md", main.list_commands(None)),
         ("built-in-cells.md", [*BUILTIN_CELLS.values(), *RESERVED_TOOLS]),
+        ("from-cellium.md", [*BUILTIN_CELLS.values(), *RESERVED_TOOLS]),
         ("api.md", cellhost.__all__),
     ],
 )
@@ -102,6 +103,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_scripts_that_a_page_runs_exist(page):
+    scripts = re.findall(r"python3? ([\w-]+/[\w/-]+\.py)", page.read_text())
+
+    assert [script for script in scripts if not (ROOT / script).exists()] == []
 
 
 def test_the_readme_lists_every_page_and_ci_runs_its_test_command():
