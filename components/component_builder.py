@@ -9,8 +9,9 @@ from typing import Annotated, Any, get_args
 from msgspec import Meta
 
 from cellhost import Approval, BaseCell, CallError, CellInfo, Host, LoadError
-from cellhost.toolkit import cells, templates
+from cellhost.toolkit import cells, templates, whitelist
 from cellhost.toolkit.changes import Change, change_cells
+from cellhost.toolkit.display import did_you_mean
 from cellhost.toolkit.layout import Layout
 from cellhost.toolkit.paths import Root
 
@@ -127,7 +128,7 @@ class ComponentBuilder(BaseCell):
             return _details(cell, [error for error in errors if error.source == cell.source.origin])
         if own := [error for error in errors if source in (cells.source_name(error.source), *error.source.split())]:
             return {"name": name, "loaded": False, "has_issues": True, "load_errors": _listed(own)}
-        message = f"There is no cell {name[:80]!r}.{cells.did_you_mean(name, served)}"
+        message = f"There is no cell {name[:80]!r}.{did_you_mean(name, served)}"
         return CallError("invalid_arguments", message, available=list(served)).result
 
     def _cmd_reload(self) -> Result:
@@ -195,7 +196,7 @@ class ComponentBuilder(BaseCell):
             name: The tool's name.
             auto_reload: Whether to wait until the change applies.
         """
-        entry = cells.whitelist_with_approval(self.current_call(), name)
+        entry = whitelist.whitelist_with_approval(self.current_call(), name)
         return self._whitelist_changed(f"{entry} is on the whitelist, and runs in the host.", auto_reload)
 
     def _cmd_sandbox_remove(self, name: str, auto_reload: bool = True) -> Result:
@@ -205,11 +206,11 @@ class ComponentBuilder(BaseCell):
             name: The tool's name.
             auto_reload: Whether to wait until the change applies.
         """
-        entry = cells.whitelisted_as(self._host, name)[0]
+        entry = whitelist.whitelisted_as(self._host, name)[0]
         remedy = f"The user can run `cellhost whitelist remove {entry}`."
         approval = Approval(kind="whitelist", question=f"Take {entry} off the whitelist?", remedy=remedy)
         self.current_call().require_approval(approval)
-        cells.remove_from_whitelist(self._host, entry)
+        whitelist.remove_from_whitelist(self._host, entry)
         return self._whitelist_changed(f"{entry} is off the whitelist.", auto_reload)
 
     def _cmd_help(self, topic: str = "") -> Result:

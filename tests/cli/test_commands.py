@@ -72,6 +72,13 @@ def test_a_users_mistake_gets_words_and_no_traceback(cli, arguments, words):
     assert "Traceback" not in done.stderr
 
 
+def test_arguments_that_are_not_utf_8_get_words_and_no_traceback(cli):
+    done = cli("call", "typed.show", "-", input='{"text": "é"}'.encode("utf-16"), text=False)
+    assert done.returncode == 2
+    assert b"utf-8" in done.stderr
+    assert b"Traceback" not in done.stderr
+
+
 def test_bad_settings_get_one_line(home):
     home.settings("sandbox:\n  timout: 1")
     assert (

@@ -52,8 +52,13 @@ def open_agent(host: "Host", approve: Approver, options: dict[str, Any]) -> tupl
     return agent, recent[0].session_id
 
 
+def split_names(lists: tuple[str, ...]) -> list[str]:
+    """The names in an option that may be repeated, and that takes commas or spaces between them."""
+    return " ".join(lists).replace(",", " ").split()
+
+
 def _tool_names(host: "Host", lists: tuple[str, ...]) -> list[str]:
-    names, cells = " ".join(lists).replace(",", " ").split(), host.cells()
+    names, cells = split_names(lists), host.cells()
     for name in names:
         if name not in cells:
             raise CellhostError(f"There is no tool {name!r}.{did_you_mean(name, cells)} `cellhost list` shows them.")

@@ -9,12 +9,11 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings
-from rich.console import Console
 from rich.text import Text
 
 from cellhost.agent import AgentLoop
 from cellhost.cli.following import STOPS, Follower
-from cellhost.cli.output import table
+from cellhost.cli.output import plain_console, table
 from cellhost.cli.transcript import Transcript, line, markdown, prose
 from cellhost.errors import CellhostError, did_you_mean, shorten
 
@@ -27,7 +26,7 @@ class Chat:
         self._agent = agent
         self._follower = follower
         self._session_id = session_id or _new_id()
-        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._console = plain_console()
         self._commands: dict[str, tuple[Callable[[str], None], str]] = {
             "/tools": (self._tools, "List the tools, and any that didn't load."),
             "/sessions": (self._sessions, "List earlier conversations."),

@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import monotonic
@@ -12,15 +12,17 @@ from typing import Any
 
 import click
 
-from cellhost.cli.terminal import ask_at_terminal, printable
+from cellhost.cli.terminal import ask_at_terminal, warn
 from cellhost.context import Answer, Approval, Approver
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.host import Host
-from cellhost.records import Source
+from cellhost.records import LoadError, Source
 from cellhost.settings.model import STATE_FOLDER, source_name
 
 _QUIET_START_SECONDS = 0.5
 _FEW_CELLS = 30
+_TOLD_ON_OPENING = ("settings", "plugin")
+"""The stages whose errors concern the whole host, so that every command tells them."""
 
 
 def named_home() -> Path | None:
@@ -39,7 +41,6 @@ def open_host(
     *,
     watch: bool = False,
     approve: Approver | None = ask_at_terminal,
-    plugins: Iterable[object] = (),
     cache: bool = True,
     wait: bool = True,
 ) -> Host:
@@ -51,26 +52,32 @@ def open_host(
     here = Path.cwd()
     if not home and here.name in ("components", "workspace") and (here.parent / STATE_FOLDER).is_dir():
         raise CellhostError(f"This is a home's {here.name} folder. Run cellhost in {here.parent}, or add --home ..")
+    plugins: list[object] = []
     if any(name.startswith("OTEL_") for name in os.environ):
         from cellhost.telemetry import plugins_from_environment
 
-        plugins = [*plugins, *plugins_from_environment()]
+        plugins += plugins_from_environment()
     _show_installs()
     with _LoadingBar() as bar, _without_collecting():
         host = Host(home, watch=watch, approve=approve, plugins=plugins, cache=cache, on_loading=bar.update)
     click.get_current_context().with_resource(host)
     for error in host.errors():
-        if error.stage in ("settings", "plugin"):
-            click.echo(f"Warning: {printable(str(error))}", err=True)
+        if error.stage in _TOLD_ON_OPENING:
+            warn(str(error))
     if wait:
         host.wait_for_sources()
         for warning in host.warnings():
-            click.echo(f"Warning: {printable(warning)}", err=True)
+            warn(warning)
     return host
 
 
-def without_installs(answer: Answer | None = None, unless_for: str | None = None) -> Approver:
-    """Ask at the terminal, but not about the packages of cells that this command has no use for."""
+def untold_errors(host: Host) -> list[LoadError]:
+    """The load errors that `open_host` hasn't printed."""
+    return [error for error in host.errors() if error.stage not in _TOLD_ON_OPENING]
+
+
+def ask_except_installs(answer: Answer | None = None, unless_for: str | None = None) -> Approver:
+    """Ask at the terminal, but give `answer` about cells' packages, other than those of the cell `unless_for`."""
     return lambda approval: answer if _is_other_install(approval, unless_for) else ask_at_terminal(approval)
 
 

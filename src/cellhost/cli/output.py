@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from cellhost.cli.terminal import printable
+from cellhost.toolkit.display import printable
 
 if TYPE_CHECKING:
+    from rich.console import Console
     from rich.table import Table
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -32,9 +33,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], style: str = "
     return result
 
 
-def show(*things: object) -> None:
+def plain_console() -> "Console":
+    """One that prints text as it is, since a cell or a model may have written it."""
     from rich.console import Console
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def show(*things: object) -> None:
+    console = plain_console()
     for thing in things:
         console.print(printable(thing), soft_wrap=True) if isinstance(thing, str) else console.print(thing)

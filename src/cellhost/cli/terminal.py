@@ -6,13 +6,13 @@ import threading
 import click
 
 from cellhost.context import Answer, Approval
+from cellhost.toolkit.display import printable
 
 _one_question_at_a_time = threading.Lock()
 
 
-def printable(text: str) -> str:
-    """Text from a cell or a model, without the control characters that could redraw the screen."""
-    return "".join(letter if letter.isprintable() or letter in "\n\t" else ascii(letter)[1:-1] for letter in text)
+def warn(text: str) -> None:
+    click.echo(f"Warning: {printable(text)}", err=True)
 
 
 def ask_at_terminal(approval: Approval) -> Answer | None:

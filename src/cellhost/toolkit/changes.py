@@ -12,7 +12,8 @@ from cellhost.errors import CallError, CellhostError, Result, SettingsError
 from cellhost.records import Source
 from cellhost.settings.model import source_name
 from cellhost.settings.naming import needs_approval
-from cellhost.toolkit.cells import BUILTIN_SOURCES, locked, named_sources, visible, written_settings
+from cellhost.toolkit.cells import BUILTIN_SOURCES, locked, named_sources, written_settings
+from cellhost.toolkit.display import printable
 from cellhost.toolkit.layout import UNREADABLE, Layout, folded, imports_of, unit_name
 from cellhost.toolkit.paths import Root
 from cellhost.worker.importer import is_helper_name
@@ -141,8 +142,8 @@ def _shown(change: Change, layout: Layout) -> str:
 
 
 def _ask_to_write(call: Call, reason: str, details: str) -> None:
-    details = f"\n{visible(details)}\n"
-    question = f"Change a cell's code, given that {visible(reason)}?"
+    details = f"\n{printable(details)}\n"
+    question = f"Change a cell's code, given that {printable(reason)}?"
     remedy = "The user can make the change by hand, or approve it in `cellhost chat`."
     try:
         call.require_approval(Approval(kind="write", question=question + details, remedy=remedy))

@@ -15,6 +15,7 @@ from cellhost.discovery.builtin import builtin_dir
 from cellhost.errors import CallError, CellhostError, did_you_mean, shorten
 from cellhost.files import signature, write_atomically
 from cellhost.settings.model import Settings
+from cellhost.toolkit.layout import SKILLS
 
 FILE_NAMES = ("SKILL.md", "skill.md")
 
@@ -55,8 +56,8 @@ class Shelf:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self.folder = settings.components_dir / "skills"
-        self._shipped = builtin_dir() / "skills"
+        self.folder = settings.components_dir / SKILLS
+        self._shipped = builtin_dir() / SKILLS
         self._index = self.folder / "_index.json"
         self._read: dict[tuple[str, tuple[int, ...]], Skill | Skipped] = {}
 

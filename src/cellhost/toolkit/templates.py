@@ -9,9 +9,11 @@ from typing import Literal
 
 import msgspec
 
-from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS, builtin_dir
+from cellhost.discovery.builtin import BUILTIN_CELLS, builtin_dir
 from cellhost.errors import CallError, shorten
 from cellhost.files import digest
+from cellhost.toolkit.cells import BUILTIN_SOURCES
+from cellhost.toolkit.layout import SKILLS
 
 Style = Literal["minimal", "full", "example", "background", "permission"]
 Items = str | Iterable[str | Mapping[str, str]]
@@ -20,7 +22,7 @@ Items = str | Iterable[str | Mapping[str, str]]
 _MAX_NAME = 48
 _MAX_TEXT = 4000
 _MAX_ITEMS = 200
-_TAKEN = {*BUILTIN_CELLS, *BUILTIN_CELLS.values(), *RESERVED_TOOLS, "skills"}
+_TAKEN = {*BUILTIN_SOURCES, *BUILTIN_CELLS.values(), SKILLS}
 
 _CELL = """\
 from cellhost import BaseCell

@@ -12,7 +12,7 @@ from cellhost.cell import BaseCell
 from cellhost.context import Approval, Call, cancelled
 from cellhost.errors import CallError, Result, shorten
 from cellhost.records import Source
-from cellhost.toolkit.cells import visible
+from cellhost.toolkit.display import printable
 from cellhost.tools import shell_job
 from cellhost.tools.jobs import Job, Jobs
 from cellhost.worker.protocol import Progress
@@ -95,7 +95,7 @@ class Shell(BaseCell):
             sandbox = call.host.open_sandbox(_SOURCE)
             on_failure.callback(sandbox.close)
             if not sandbox.confines:
-                question = f"Run this with no sandbox, and so with all of your rights?\n{visible(_line(job.cmd))}\n"
+                question = f"Run this with no sandbox, and so with all of your rights?\n{printable(_line(job.cmd))}\n"
                 remedy = "The user can run it by hand, or set a sandbox.backend that confines."
                 call.require_approval(Approval(kind="command", question=question, remedy=remedy))
             self._jobs.start(job, sandbox, timeout, call.host.settings.sandbox.max_workers)

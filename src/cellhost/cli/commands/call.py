@@ -6,13 +6,13 @@ import msgspec
 
 from cellhost.arguments.mending import types_of
 from cellhost.cli.grant_flags import check_paths_exist, grant_flags
-from cellhost.cli.hosting import find_source, open_host, without_installs
+from cellhost.cli.hosting import ask_except_installs, find_source, open_host
 from cellhost.cli.output import print_json
-from cellhost.cli.terminal import printable
 from cellhost.errors import is_failure
 from cellhost.records import CellInfo
 from cellhost.schema.portable import json_type
 from cellhost.schema.tool import parameters_of
+from cellhost.toolkit.display import printable
 from cellhost.worker.protocol import Grant, Progress
 
 
@@ -28,7 +28,7 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
     rights for this call alone.
     """
     tool, _, name = target.partition(".")
-    host = open_host(approve=without_installs(unless_for=tool), wait=False)
+    host = open_host(approve=ask_except_installs(unless_for=tool), wait=False)
     host.wait_for_sources(tool=tool)
     if grant != Grant():
         check_paths_exist(grant)
@@ -48,8 +48,8 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
 
 def _arguments(pairs: tuple[str, ...], cell: CellInfo | None, command: str) -> dict[str, Any]:
     if len(pairs) == 1 and (pairs[0] == "-" or pairs[0].lstrip().startswith("{")):
-        text = sys.stdin.buffer.read().decode("utf-8-sig") if pairs[0] == "-" else pairs[0]
         try:
+            text = sys.stdin.buffer.read().decode("utf-8-sig") if pairs[0] == "-" else pairs[0]
             return msgspec.json.decode(text, type=dict[str, Any])
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise click.UsageError(f"The arguments aren't a JSON object: {error}") from None

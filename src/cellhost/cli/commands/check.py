@@ -1,6 +1,6 @@
 import click
 
-from cellhost.cli.hosting import open_host, without_installs
+from cellhost.cli.hosting import ask_except_installs, open_host
 from cellhost.cli.output import json_option, print_json, show, table
 from cellhost.schema.provider_rules import problems
 from cellhost.settings.model import FILE_NAME
@@ -14,7 +14,7 @@ _SPARE_SECONDS = 10
 @json_option
 def command(install: bool, as_json: bool) -> None:
     """Load every cell afresh and check its schema against providers' rules. Exits with 1 on a fault."""
-    host = open_host(approve=without_installs(True if install else None), cache=False, wait=False)
+    host = open_host(approve=ask_except_installs(True if install else None), cache=False, wait=False)
     host.wait_for_sources(host.settings.sandbox.load_timeout + _SPARE_SECONDS)
     cells = host.cells().values()
     faults: list[tuple[str, str, str]] = [(error.source, error.stage, error.message) for error in host.errors()]

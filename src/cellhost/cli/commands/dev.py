@@ -4,12 +4,12 @@ import time
 from typing import Any
 
 import click
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 
 from cellhost.cli.hosting import open_host
 from cellhost.cli.listing import overview
-from cellhost.cli.output import print_json
+from cellhost.cli.output import plain_console, print_json
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.context import Answer, Approval
 from cellhost.host import Host
@@ -20,7 +20,7 @@ from cellhost.records import RegistryChange
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each version, for scripts.")
 def command(as_json: bool) -> None:
     """Show a live table of the home's cells and load errors, which follows each save."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     live = Live(console=console, auto_refresh=False, vertical_overflow="visible")
 
     def ask(approval: Approval) -> Answer | None:

@@ -1,6 +1,6 @@
 import click
 
-from cellhost.cli.hosting import open_host, require_trust, without_installs
+from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
 from cellhost.discovery.builtin import BUILTIN_CELLS
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.settings.editing import edit_settings
@@ -17,7 +17,7 @@ def command(name: str) -> None:
         raise CellhostError(
             f"{name} is not a built-in cell.{did_you_mean(name, files_by_name) or f' They are: {known}.'}"
         )
-    host = open_host(approve=without_installs())
+    host = open_host(approve=ask_except_installs())
     require_trust(host)
     components = host.settings.components_dir
     source = next(source for source in host.sources() if (source.kind, source.name) == ("builtin", stem))

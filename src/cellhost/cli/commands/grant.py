@@ -1,8 +1,8 @@
 import click
 
 from cellhost.cli.grant_flags import check_paths_exist, grant_flags
-from cellhost.cli.hosting import find_source, open_host, require_trust, without_installs
-from cellhost.cli.terminal import ask_at_terminal, printable
+from cellhost.cli.hosting import ask_except_installs, find_source, open_host, require_trust
+from cellhost.cli.terminal import ask_at_terminal
 from cellhost.context import Approval
 from cellhost.errors import CellhostError
 from cellhost.host import Host
@@ -10,6 +10,7 @@ from cellhost.records import Source
 from cellhost.settings import grants
 from cellhost.settings.editing import edit_settings
 from cellhost.settings.model import source_name
+from cellhost.toolkit.display import printable
 from cellhost.worker.protocol import Grant
 
 
@@ -19,7 +20,7 @@ from cellhost.worker.protocol import Grant
 @grant_flags
 def command(name: str, grant: Grant, revoke: bool) -> None:
     """Widen a cell's rights in settings.yaml. With no flags, offer what the cell says that it needs."""
-    host = open_host(approve=without_installs())
+    host = open_host(approve=ask_except_installs())
     require_trust(host)
     if revoke:
         name = source_name(name) if source_name(name) in host.settings.sandbox.grants else find_source(host, name).name

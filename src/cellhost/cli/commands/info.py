@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from cellhost.arguments.checking import expected
-from cellhost.cli.hosting import find_source, open_host, without_installs
+from cellhost.cli.hosting import ask_except_installs, find_source, open_host
 from cellhost.cli.listing import where_it_runs
 from cellhost.cli.output import json_option, print_json, show, table
 from cellhost.host import Host
@@ -24,7 +24,7 @@ _LOG_LINES = 15
 @json_option
 def command(name: str, as_json: bool) -> None:
     """Show a cell's commands, rights, load errors and recent log. Exits with 1 if it didn't load."""
-    host = open_host(approve=without_installs())
+    host = open_host(approve=ask_except_installs())
     source = find_source(host, name)
     served = host.cells()
     cells = (

@@ -1,6 +1,6 @@
 import click
 
-from cellhost.cli.hosting import open_host, without_installs
+from cellhost.cli.hosting import ask_except_installs, open_host
 from cellhost.cli.output import json_option, print_json, show, table
 
 
@@ -8,7 +8,7 @@ from cellhost.cli.output import json_option, print_json, show, table
 @json_option
 def command(as_json: bool) -> None:
     """List the plugins and their hooks, in the order that they are asked."""
-    host = open_host(approve=without_installs())
+    host = open_host(approve=ask_except_installs())
     plugins = host.plugins()[::-1]
     if as_json:
         errors = [error for error in host.errors() if error.stage == "plugin"]

@@ -6,8 +6,8 @@ from contextlib import suppress
 import click
 
 from cellhost.cli.hosting import open_host
-from cellhost.cli.terminal import printable
 from cellhost.errors import CellhostError, is_failure
+from cellhost.toolkit.display import printable
 
 
 @click.command("scheduler")

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cellhost.cli.hosting import home_folder, named_home, open_host
+from cellhost.cli.agent_options import split_names
+from cellhost.cli.hosting import home_folder, named_home, open_host, untold_errors
 from cellhost.cli.output import print_json
-from cellhost.cli.terminal import ask_at_terminal
+from cellhost.cli.terminal import ask_at_terminal, warn
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.host import Host
 from cellhost.mcp import MISSING_SDK
@@ -29,7 +30,7 @@ def command(http: bool, port: int | None, only: tuple[str, ...], print_config: b
 
     Scheduled tasks and other background work run for as long as it does.
     """
-    tools = [name for names in only for name in names.replace(",", " ").split()] if only else None
+    tools = split_names(only) if only else None
     if tools == []:
         raise click.UsageError("--only needs the name of a tool.")
     if port is not None and not http:
@@ -72,13 +73,13 @@ def _start(only: list[str] | None, place: str) -> "tuple[Host, HostServer]":
     host = open_host(watch=True, wait=False)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")  # Clients keep stderr as the server's log.
     starting = {source.origin for source in host.sources() if source.pending}
-    for error in host.errors():
-        if error.stage not in ("settings", "plugin") and error.source not in starting:
+    for error in untold_errors(host):
+        if error.source not in starting:
             logging.getLogger("cellhost").warning("%s", error)
     cells, from_servers = host.cells(), tuple(f"{name}_" for name in host.settings.mcp_servers)
     for name in only or ():
         if name not in cells and not name.startswith(from_servers):
-            click.echo(f"Warning: there is no tool {name!r} yet.{did_you_mean(name, cells)}", err=True)
+            warn(f"there is no tool {name!r} yet.{did_you_mean(name, cells)}")
     host.start_background()
     click.echo(f"Serving {host.home} over MCP {place}.", err=True)
     return host, HostServer(host, only)

@@ -1,9 +1,9 @@
 import click
 
-from cellhost.cli.hosting import open_host, require_trust, without_installs
+from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
 from cellhost.cli.output import json_option, print_json, show, table
 from cellhost.discovery.builtin import BUILTIN_CELLS
-from cellhost.toolkit.cells import add_to_whitelist, remove_from_whitelist
+from cellhost.toolkit.whitelist import add_to_whitelist, remove_from_whitelist
 
 
 @click.group("whitelist")
@@ -15,7 +15,10 @@ def command() -> None:
 @json_option
 def list_entries(as_json: bool) -> None:
     """List them."""
-    builtin, custom = sorted(BUILTIN_CELLS.values()), open_host(approve=without_installs()).settings.sandbox.whitelist
+    builtin, custom = (
+        sorted(BUILTIN_CELLS.values()),
+        open_host(approve=ask_except_installs()).settings.sandbox.whitelist,
+    )
     if as_json:
         return print_json({"builtin": builtin, "custom": custom})
     rows = [(name, "built in") for name in builtin] + [(entry, "settings.yaml") for entry in custom]
@@ -26,7 +29,7 @@ def list_entries(as_json: bool) -> None:
 @click.argument("name")
 def add(name: str) -> None:
     """Run a cell in the host. Read its code first."""
-    host = open_host(approve=without_installs())
+    host = open_host(approve=ask_except_installs())
     require_trust(host)
     add_to_whitelist(host, name)
     click.echo(f"{name} now runs in the host, with no sandbox.")
@@ -36,7 +39,7 @@ def add(name: str) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Put a cell back in the sandbox."""
-    host = open_host(approve=without_installs())
+    host = open_host(approve=ask_except_installs())
     require_trust(host)
     remove_from_whitelist(host, name)
     click.echo(f"{name} is no longer whitelisted.")
