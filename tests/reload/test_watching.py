@@ -8,7 +8,8 @@ import threading
 import pytest
 from watchdog.observers.api import BaseObserver
 
-from cellhost.registry import watcher
+from cellhost import hookimpl
+from cellhost.registry import registry, watcher
 from support import cell_source, own_tools, wait_until
 
 COUNTER = "calls = 0\ndef _cmd_go(self):\n    self.calls += 1\n    return self.calls"
@@ -304,3 +305,49 @@ def test_reloading_one_file_waits_for_no_other(home, live):
     host.reload([file])
 
     assert host.call("notes") == {"result": 2}
+
+
+def test_reloading_one_file_applies_new_settings_to_every_cell(home):
+    file = home.write("components/notes.py", notes(1))
+    home.cell("other", "def _cmd_go(self): return 0")
+    home.settings("sandbox: {grants: {other: {network: true}}}")
+    host = home.host()
+    assert host.cells()["other"].policy.network
+    home.settings("sandbox: {grants: {}}")
+    host.reload([file])
+
+    assert not host.cells()["other"].policy.network
+
+
+def test_deleting_a_broken_helper_loads_a_cell_that_never_served(home, events_only):
+    helper = home.write("components/_extra.py", "def broken(:")
+    header = "try:\n    import _extra\nexcept ImportError:\n    pass"
+    home.cell("notes", "def _cmd_go(self): return 1", header)
+    host = home.host(watch=True)
+    assert host.errors()
+    helper.unlink()
+
+    answers(host, 1)
+    assert host.errors() == []
+
+
+def test_closing_ends_a_reload_whose_loads_are_still_queued(home, monkeypatch):
+    began, release = threading.Event(), threading.Event()
+
+    class Slow:
+        @hookimpl
+        def cellhost_open_sandbox(self):
+            began.set()
+            release.wait(60)
+            raise RuntimeError("no sandbox")
+
+    monkeypatch.setattr(registry, "_LOADS_AT_ONCE", 1)
+    host = home.host(plugins=[Slow()])
+    files = [home.cell(name, "def _cmd_go(self): ...") for name in "ab"]
+    reloading = threading.Thread(target=host.reload, args=[files], daemon=True)
+    reloading.start()
+    assert began.wait(20)
+    host.close()
+    release.set()
+
+    wait_until(lambda: not reloading.is_alive())

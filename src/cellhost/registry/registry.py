@@ -89,8 +89,14 @@ class Registry:
         with self._lock:
             if self.snapshot.closed:
                 return
+            earlier = {*self._loading.values()}
             self._start_loads(paths)
-            attempts = {entry: future for entry, future in self._loading.items() if self._is_among(entry, paths)}
+            # A load that starts here is this call's to settle, whatever caused it.
+            attempts = {
+                entry: future
+                for entry, future in self._loading.items()
+                if future not in earlier or self._is_among(entry, paths)
+            }
         awaited = [future for entry, future in attempts.items() if not entry.stalled]
         if on_progress:
             for done, future in enumerate(awaited):
@@ -146,7 +152,8 @@ class Registry:
             for origin in list(self._entries):
                 self._drop(origin)
             self._retire()
-        self._loads.shutdown(wait=False, cancel_futures=True)
+        # `cancel_futures` would empty the queue without waking a `sync` that waits for the loads in it.
+        self._loads.shutdown(wait=False)
 
     def _start_loads(self, changed: frozenset[Path] | None) -> None:
         complaints, shared_names = self._settings.errors, self._sources.selection.shared_names
@@ -173,7 +180,7 @@ class Registry:
         return bool(paths) and all(path.is_relative_to(self._components) for path in paths or ())
 
     def _is_among(self, entry: Entry, paths: frozenset[Path] | None) -> bool:
-        """Whether a reload of these paths should wait for this entry. A save waits for no other cell's load."""
+        """Whether a reload of these paths should wait for a load that was under way. A save waits for no other's."""
         if not paths or not self._are_cells(paths) or self._components in paths:
             return True
         units = {path.relative_to(self._components).parts[0].removesuffix(".py") for path in paths}
