@@ -1,4 +1,4 @@
-"""Writes that leave the old content or the new, and nothing between."""
+"""Plumbing for files: atomic writes, digests, signatures, and which path lies under which."""
 
 import contextlib
 import os

@@ -176,7 +176,7 @@ class Host:
         self.reload([])
 
     def sources(self) -> list[Source]:
-        """Every source that was discovered, whether it loaded or not."""
+        """Every source that the host tries to load, whether it has loaded or not."""
         return self._registry.sources()
 
     def subscribe(self, listener: Callable[[RegistryChange], object]) -> Callable[[], None]:

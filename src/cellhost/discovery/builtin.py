@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cellhost.cache import Cache
-from cellhost.discovery.folder import FolderScanner
+from cellhost.discovery.folder import FolderScanner, builtin_origin
 from cellhost.environment import PACKAGE_DIR
 from cellhost.hookspecs import hookimpl
 from cellhost.records import Source
@@ -37,9 +37,8 @@ class BuiltinDiscovery:
         self._root = builtin_dir()
         self._scanner = FolderScanner("builtin", cache)
         self._reserved = [
-            Source(name=name, origin=f"built-in {name}", kind="builtin", module=f"cellhost.tools.{name}")
+            Source(name=name, origin=builtin_origin(name), kind="builtin", module=f"cellhost.tools.{name}")
             for name in RESERVED_TOOLS
-            if Path(PACKAGE_DIR, "tools", f"{name}.py").exists()
         ]
 
     @hookimpl

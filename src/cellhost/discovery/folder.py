@@ -58,8 +58,7 @@ class FolderScanner:
             entries = os.listdir(root) if root.is_dir() else []
             names = {entry.removesuffix(".py") for entry in entries} | self._units.keys()
         else:
-            inside = (path.relative_to(root) for path in changed if path.is_relative_to(root))
-            names = {path.parts[0].removesuffix(".py") for path in inside}
+            names = unit_names(root, changed)
         affected = set()
         for name in names:
             if (unit := self._read_unit(name)) != self._units.get(name):
@@ -96,7 +95,7 @@ class FolderScanner:
         error = error or next((item.outline.error for item in units if item.outline.error), None)
         return Source(
             name=name,
-            origin=f"{PACKAGE}/{unit.entry}" if self._kind == "folder" else f"built-in {name}",
+            origin=f"{PACKAGE}/{unit.entry}" if self._kind == "folder" else builtin_origin(name),
             kind=self._kind,
             module=f"{PACKAGE}.{name}",
             revision=" ".join(item.digest for item in units),
@@ -144,6 +143,15 @@ class FolderScanner:
             if os.fstat(file.fileno()).st_size > self._max_mb * MEGABYTE:
                 raise OSError(f"{path} is over the limit of {self._max_mb:g} MB (limits.source_mb)")
             return file.readall()
+
+
+def builtin_origin(name: str) -> str:
+    return f"built-in {name}"
+
+
+def unit_names(root: Path, paths: Iterable[Path]) -> set[str]:
+    """The names of the files and folders at the top of `root` that these paths are, or lie in."""
+    return {path.relative_to(root).parts[0].removesuffix(".py") for path in paths if path.is_relative_to(root)}
 
 
 def _outline_unit(name: str, files: dict[str, bytes]) -> Outline:

@@ -18,7 +18,7 @@ from cellhost.dispatch.refusal import after_refusal
 from cellhost.errors import CallError, Result, did_you_mean, shorten
 from cellhost.plugins import Plugins
 from cellhost.registry.registry import Registry
-from cellhost.registry.snapshot import Tool
+from cellhost.registry.snapshot import Snapshot, Tool
 from cellhost.sandbox.base import RefusedError
 from cellhost.sandbox.runners import Turn
 from cellhost.schema.tool import HELP
@@ -104,20 +104,25 @@ class Dispatcher:
             if allowed is None or call.tool in allowed:
                 return tool
             raise CallError("denied", f"{call.tool} is not among the tools allowed here.")
+        raise CallError("unknown_tool", self._why_missing(snapshot, call))
+
+    def _why_missing(self, snapshot: Snapshot, call: Call) -> str:
+        """It tells nothing of the tools that the caller may not use."""
         if snapshot.closed:
-            raise CallError("unknown_tool", "The host is closed.")
-        name = shorten(str(call.tool))
-        if failure := snapshot.failure_of(call.tool) if allowed is None or call.tool in allowed else None:
-            raise CallError("unknown_tool", f"{name} didn't load: {failure}")
-        if (allowed is None or call.tool in allowed) and self._registry.is_switched_off(call.tool):
-            raise CallError("unknown_tool", f"{name} is switched off in settings.yaml.")
+            return "The host is closed."
+        name, allowed = shorten(str(call.tool)), call.allowed_tools
+        if allowed is None or call.tool in allowed:
+            if failure := snapshot.failure_of(call.tool):
+                return f"{name} didn't load: {failure}"
+            if self._registry.is_switched_off(call.tool):
+                return f"{name} is switched off in settings.yaml."
         names = [other for other in snapshot.tools if allowed is None or other in allowed]
         message = f"There is no tool {name!r}.{did_you_mean(name, names)}"
         if snapshot.failures and allowed is None:  # A file's name needn't be its tool's.
             message += " It may be in a source that didn't load: " + " ".join(
                 shorten(str(error), 300) for error in islice(snapshot.failures.values(), 3)
             )
-        raise CallError("unknown_tool", message)
+        return message
 
     def _choose_command(self, tool: Tool, arguments: dict[str, object]) -> str:
         named = None if tool.takes_command else arguments.pop("command", None)

@@ -9,7 +9,7 @@ from cellhost.records import RegistryChange
 from cellhost.registry.registry import Registry
 from cellhost.registry.selection import is_listed
 from cellhost.settings.live import LiveSettings
-from cellhost.settings.naming import listing_of
+from cellhost.settings.naming import listing_of, module_of
 
 _QUIET_SECONDS = 0.25
 _log = logging.getLogger("cellhost")
@@ -56,7 +56,7 @@ class Bookkeeper:
         gone = [
             entry
             for entry in {*settings.enabled_components, *self._served}.difference(served)
-            if entry.rpartition(".")[0] not in idle and (entry.startswith("components.") or entry in self._served)
+            if module_of(entry) not in idle and (entry.startswith("components.") or entry in self._served)
         ]
         if gone or not {*settings.enabled_components}.issuperset(served):
             from cellhost.settings.editing import SettingsEditor, edit_settings

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from cellhost.cache import Cache
 from cellhost.discovery.distributions import installed
+from cellhost.discovery.folder import unit_names
 from cellhost.environment import Environment
 from cellhost.errors import CellhostError
 from cellhost.files import signature
@@ -156,25 +157,25 @@ class Registry:
         self._loads.shutdown(wait=False)
 
     def _start_loads(self, changed: frozenset[Path] | None) -> None:
-        complaints, shared_names = self._settings.errors, self._sources.selection.shared_names
+        settings_errors, shared_names = self._settings.errors, self._sources.selection.shared_names
         new_packages, new_basis = self._refresh_basis()
         settings = self._settings.current
-        only_cells = self._are_cells(changed) and not new_basis and complaints == self._settings.errors
-        sources = self._sources.refresh(settings, changed, same_settings=only_cells)
-        if sources is None:
-            self._touched, sources = None, self.sources()
+        only_cells = self._are_cells(changed) and not new_basis and settings_errors == self._settings.errors
+        edited = self._sources.refresh(settings, changed, only_cells)
+        if edited is None:
+            self._touched = None
             for origin in self._entries.keys() - self._sources.selection.sources.keys():
                 self._drop(origin)
         review_all = new_basis or changed is None or shared_names != self._sources.selection.shared_names
-        for source in sources:
+        for source in self.sources() if edited is None else edited:
             entry = self._entries.get(source.origin)
             if entry is None:
                 entry = self._entries[source.origin] = Entry(source)
                 self._load(entry, source, force=True)
             elif review_all or entry.source is not source or entry.imported:
-                edited = any(signature(path) != was for path, was in entry.imported.items())
+                stale = any(signature(path) != was for path, was in entry.imported.items())
                 retry = bool(entry.errors) and changed is None and entry not in self._loading
-                self._load(entry, source, force=edited or retry or (new_packages and _uses_packages(entry)))
+                self._load(entry, source, force=stale or retry or (new_packages and _uses_packages(entry)))
 
     def _are_cells(self, paths: frozenset[Path] | None) -> bool:
         return bool(paths) and all(path.is_relative_to(self._components) for path in paths or ())
@@ -183,7 +184,7 @@ class Registry:
         """Whether a reload of these paths should wait for a load that was under way. A save waits for no other's."""
         if not paths or not self._are_cells(paths) or self._components in paths:
             return True
-        units = {path.relative_to(self._components).parts[0].removesuffix(".py") for path in paths}
+        units = unit_names(self._components, paths)
         own = entry.source.read + (entry.serving.source.read if entry.serving else ())
         return any(Path(path).name.removesuffix(".py") in units for path in own)
 
@@ -244,7 +245,7 @@ class Registry:
             self._publish()
 
     def _take(self, entry: Entry, loaded: Loaded) -> None:
-        if entry.source.sandbox:
+        if entry.source.sandbox:  # Only a rebuild brings `pending` up to date.
             self._touched = None
         elif self._touched is not None:
             self._touched.setdefault(entry, entry.tools)

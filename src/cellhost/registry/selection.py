@@ -7,10 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS
+from cellhost.discovery.folder import builtin_origin
 from cellhost.records import LoadError, Source
 from cellhost.registry.snapshot import Tool
 from cellhost.settings.model import Settings
-from cellhost.settings.naming import listing_of, names_of
+from cellhost.settings.naming import listing_of, module_of, names_of
 
 _RANKS = {"builtin": 0, "folder": 1, "package": 2}
 BUILTIN_SOURCES = {*BUILTIN_CELLS, *RESERVED_TOOLS}
@@ -35,20 +36,20 @@ def select(discovered: list[Source], settings: Settings) -> Selection:
     for source in [item for item in discovered if item.name in BUILTIN_SOURCES and item.kind != "builtin"]:
         if source.sandbox:
             continue
-        builtin = sources.get(f"built-in {source.name}")
+        builtin = sources.get(builtin_origin(source.name))
         replaceable = source.kind == "folder" and source.name in BUILTIN_CELLS
         del sources[source.origin]
         if replaceable and builtin and source.revision == builtin.revision:
             continue
         if replaceable and settings.whitelists(source.name, source.kind):
-            sources.pop(f"built-in {source.name}", None)
+            sources.pop(builtin_origin(source.name), None)
             sources[source.origin] = replace(source, kind="builtin")
         else:
             remedy = f", or run `cellhost whitelist add {source.origin}` to replace it" if replaceable else ""
             message = f"{source.origin} has the name of the built-in {source.name}. Rename it{remedy}."
             errors.append(LoadError(source.origin, "register", message))
     if not settings.auto_enable:
-        modules = {entry.rpartition(".")[0] for entry in settings.enabled_components}
+        modules = {module_of(entry) for entry in settings.enabled_components}
         sources = {key: item for key, item in sources.items() if not is_listed(item) or item.module in modules}
     names = [source.name for source in sources.values() if source.sandbox is None]
     shared = {name for name, count in Counter(names).items() if count > 1} if len({*names}) < len(names) else ()

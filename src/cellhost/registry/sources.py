@@ -33,11 +33,14 @@ class Sources:
     def has_rights(self, source: Source) -> bool:
         return source.name not in self.selection.shared_names
 
-    def refresh(self, settings: Settings, changed: frozenset[Path] | None, same_settings: bool) -> list[Source] | None:
-        """If some sources have new revisions and all else is as it was, give those. That is the usual save."""
+    def refresh(self, settings: Settings, changed: frozenset[Path] | None, only_cells: bool) -> list[Source] | None:
+        """Discover anew. Give the edited sources if all else is as it was, which is the usual save, or else None.
+
+        `only_cells` says that nothing but files in the components folder can have changed.
+        """
         before, failures = self.discovered, self._failures
         self._discover(settings, changed)
-        if same_settings and len(before) == len(self.discovered) and failures == self._failures:
+        if only_cells and len(before) == len(self.discovered) and failures == self._failures:
             edits = list(compress(zip(before, self.discovered, strict=True), map(is_not, before, self.discovered)))
             edits = [(old, new) for old, new in edits if old != new]
             if all(self._is_same_place(old, new) for old, new in edits):

@@ -41,11 +41,8 @@ class Watcher(events.FileSystemEventHandler):
     def __init__(
         self, settings: Settings, sync: Callable[[set[Path]], None], other_files: Callable[[], list[str]]
     ) -> None:
-        self._home, self._components, self._settings_file = (
-            settings.home,
-            settings.components_dir,
-            settings.file,
-        )
+        self._components = settings.components_dir
+        self._settings_file = settings.file
         self._sync = sync
         self._wake = threading.Condition()
         self._due: dict[Path, float] = {}
@@ -55,7 +52,7 @@ class Watcher(events.FileSystemEventHandler):
         self._thread = threading.Thread(target=self._run, name="cellhost-watcher", daemon=True)
         self._poller = Poller(settings, other_files)
         self._observer.start()
-        self._schedule(self._home, recursive=False)
+        self._schedule(settings.home, recursive=False)
         self._watch_components()
 
     def start(self) -> None:

@@ -1,5 +1,7 @@
-"""What a sandbox plugin implements."""
+"""What a sandbox plugin implements, and the steps that every kind of worker shares."""
 
+import contextlib
+import os
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -75,6 +77,14 @@ class Sandbox(ABC):
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Called once this revision's last worker has stopped."""
+
+
+def make_folders(policy: Policy) -> None:
+    """Make the folders that a worker writes to. In a read-only home it goes without."""
+    for folder in (policy.workspace, policy.data_dir):
+        if not os.path.isdir(folder):
+            with contextlib.suppress(OSError):
+                os.makedirs(folder, exist_ok=True)
 
 
 def boot_message(source: Source, policy: Policy, class_name: str | None) -> Boot:

@@ -12,8 +12,8 @@ import threading
 from cellhost.environment import python_command
 from cellhost.hookspecs import hookimpl
 from cellhost.records import Policy, Source
-from cellhost.sandbox.base import Sandbox, Worker
-from cellhost.sandbox.remote import RemoteWorker, make_folders
+from cellhost.sandbox.base import Sandbox, Worker, make_folders
+from cellhost.sandbox.remote import RemoteWorker
 from cellhost.worker import guard
 
 _TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP", "HOME", "USERPROFILE")

@@ -17,8 +17,8 @@ from cellhost.environment import Environment, python_command
 from cellhost.errors import CallError, CellhostError, Result
 from cellhost.hookspecs import hookimpl
 from cellhost.records import Policy, Source
-from cellhost.sandbox.base import Sandbox, Worker
-from cellhost.sandbox.remote import RemoteWorker, make_folders
+from cellhost.sandbox.base import Sandbox, Worker, make_folders
+from cellhost.sandbox.remote import RemoteWorker
 from cellhost.worker.channel import Channel
 from cellhost.worker.confine.order import INTERRUPT, SPARES, Ending, Order, Setup, Terms
 from cellhost.worker.protocol import Description, Kind

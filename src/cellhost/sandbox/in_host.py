@@ -9,9 +9,8 @@ from cellhost.cell import BaseCell, Running, running
 from cellhost.context import Call, cancelled
 from cellhost.errors import CallError, Result
 from cellhost.records import Policy, Source
-from cellhost.sandbox.base import Sandbox, Worker, boot_message, decode_result, failure_error
+from cellhost.sandbox.base import Sandbox, Worker, boot_message, decode_result, failure_error, make_folders
 from cellhost.sandbox.log import logger_in_host
-from cellhost.sandbox.remote import make_folders
 from cellhost.worker.protocol import Description, Failure, Progress, Request
 
 if TYPE_CHECKING:

@@ -133,11 +133,12 @@ class PolicyMaker:
         """A stranger's link would let a cell read the user's files as its own."""
         for file in source.files:
             path = f"{source.root}{os.sep}{file}"
-            linked = "/" in file or os.path.islink(path)
-            real = os.path.realpath(path) if linked else path
-            if linked and any(contains(private, real) for private in self._private):
+            if "/" not in file and not os.path.islink(path):
+                continue
+            real = os.path.realpath(path)
+            if self._is_private(real):
                 raise CellhostError(f"A link leads {path} to the host's own {real}.")
-            if linked and not contains(self._home, real) and not self._is_trusted():
+            if self._leaves_untrusted_home(real):
                 raise CellhostError(f"This home isn't trusted, and a link leads {path} out of it. {REMEDY}")
 
     def _check_out_of_reach(self, source: Source) -> None:
@@ -155,13 +156,18 @@ class PolicyMaker:
     def _link_target(self, path: str) -> str | None:
         """A cell's folder may be a link, but never one into the host's state, or a stranger's out of the home."""
         real = os.path.realpath(path)
-        private = any(contains(private, real) for private in self._private)
-        return None if private or not (contains(self._home, real) or self._is_trusted()) else real
+        return None if self._is_private(real) or self._leaves_untrusted_home(real) else real
+
+    def _is_private(self, real: str) -> bool:
+        return any(contains(private, real) for private in self._private)
+
+    def _leaves_untrusted_home(self, real: str) -> bool:
+        return not contains(self._home, real) and not self._is_trusted()
 
     def _granted_reads(self, grant: Grant, write: tuple[str, ...]) -> list[str]:
         roots = [self._resolved(path) for path in self._absolute(grant.read) if _outside([path], write)]
         for root in roots:
-            if any(contains(private, root) for private in self._private):
+            if self._is_private(root):
                 raise CellhostError(f"cells can't read {root}, which is the host's own.")
         return roots
 

@@ -1,7 +1,6 @@
 """A worker in another process, reached over a channel. Nothing that it sends is trusted."""
 
 import contextlib
-import os
 import select
 import signal
 from abc import abstractmethod
@@ -142,11 +141,3 @@ def encode_request(class_name: str, call: Call) -> bytes:
 
 def _signal_name(number: int) -> str:
     return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
-
-
-def make_folders(policy: Policy) -> None:
-    """Make the folders that a worker writes to. In a read-only home it goes without."""
-    for folder in (policy.workspace, policy.data_dir):
-        if not os.path.isdir(folder):
-            with contextlib.suppress(OSError):
-                os.makedirs(folder, exist_ok=True)

@@ -52,15 +52,15 @@ class Crew:
         self.retired = False
         self.calls = 0
         self._pools: dict[str, _Pool] = {}
-        self._direct: dict[str, _Shared] = {}
-        self._shared: Worker | None = None
+        self._shared_runners: dict[str, _Shared] = {}
+        self._shared_worker: Worker | None = None
         self._starting = threading.RLock()
 
     def describe(self) -> Description:
         """Load the source. The worker stays for the first call, unless it holds several cells or lacks resources."""
         if self.sandbox.reentrant:
-            self._shared = self.sandbox.start(None)
-            return self._shared.describe()
+            self._shared_worker = self.sandbox.start(None)
+            return self._shared_worker.describe()
         description = self.supervisor.boot(slot := Slot(), self.sandbox, None, self.policy.load_timeout)
         with self.supervisor.lock:
             cells = description.cells
@@ -72,7 +72,7 @@ class Crew:
 
     def runner(self, spec: CellSpec) -> Runner:
         if self.sandbox.reentrant:
-            return self._direct.setdefault(spec.class_name, _Shared(self, spec.class_name))
+            return self._shared_runners.setdefault(spec.class_name, _Shared(self, spec.class_name))
         return self._pool(spec)
 
     def retire(self) -> None:
@@ -88,24 +88,24 @@ class Crew:
         self.calls -= 1
         if self.retired and not self.calls:
             stops = [self.supervisor.empty(slot) for pool in self._pools.values() for slot in pool.free]
-            if self._shared:
-                stops.append(self.supervisor.later(self._shared.stop))
+            if self._shared_worker:
+                stops.append(self.supervisor.later(self._shared_worker.stop))
             if type(self.sandbox).close is not Sandbox.close:
                 self.supervisor.later(self.sandbox.close, after=stops)
 
     def shared_worker(self, class_name: str) -> Worker:
-        if self._shared:
-            return self._shared
+        if self._shared_worker:
+            return self._shared_worker
         with self._starting:
-            if self._shared is None:
+            if self._shared_worker is None:
                 worker = self.sandbox.start(None)
                 try:
                     self.confirm(worker.describe(), class_name)
                 except BaseException:
                     worker.stop()
                     raise
-                self._shared = worker
-            return self._shared
+                self._shared_worker = worker
+            return self._shared_worker
 
     def confirm(self, description: Description, class_name: str) -> None:
         if not any(spec.class_name == class_name for spec in description.cells):

@@ -119,9 +119,6 @@ class Supervisor:
             future.add_done_callback(self._stopping.discard)
             return future
 
-    def wait_for_stops(self) -> None:
-        wait(self._stopping.copy())
-
     def close(self) -> None:
         """Kill the commands that are still running, and wait for every worker to stop."""
         with self.lock:
@@ -131,7 +128,7 @@ class Supervisor:
             self._deadlines.notify()
             self._room.notify_all()
             self._room.wait_for(lambda: not self._live, _CLOSE_SECONDS)  # Each caller hands its own worker in.
-        self.wait_for_stops()
+        wait(self._stopping.copy())
 
     def _admit(self, slot: Slot) -> None:
         """Wait for room under the cap. The worker that has been idle longest makes way."""

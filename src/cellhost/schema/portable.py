@@ -37,6 +37,11 @@ def json_type(value: object) -> str:
     return _JSON_TYPES[type(value)]
 
 
+def has_type(schema: Schema, kind: str) -> bool:
+    declared = schema.get("type")
+    return declared == kind or (isinstance(declared, list) and kind in declared)
+
+
 def map_subschemas(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
     """A copy with `change` applied to each direct subschema. A property named `type` is never a keyword."""
 
@@ -108,8 +113,7 @@ def _complete(node: Schema) -> Schema:
             node.setdefault("maxItems", len(positions))
         if kinds == [node["items"]]:
             del node["prefixItems"]
-    kind = node.get("type")
-    if (kind == "array" or (isinstance(kind, list) and "array" in kind)) and not isinstance(node.get("items"), dict):
+    if has_type(node, "array") and not isinstance(node.get("items"), dict):
         node["items"] = {}
     return node
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cellhost.schema.portable import map_subschemas
+from cellhost.schema.portable import has_type, map_subschemas
 from cellhost.worker.protocol import Limits, Schema
 
 _NOT_AT_ROOT = ("oneOf", "anyOf", "allOf", "enum", "not")
@@ -27,11 +27,6 @@ def problems(definition: Mapping[str, Any], description_chars: int = Limits().de
     for schema in _every_schema(root):
         found += _schema_problems(schema, bool(function.get("strict")))
     return list(dict.fromkeys(found))
-
-
-def has_type(schema: Schema, kind: str) -> bool:
-    declared = schema.get("type")
-    return declared == kind or (isinstance(declared, list) and kind in declared)
 
 
 def _every_schema(root: Schema) -> list[Schema]:

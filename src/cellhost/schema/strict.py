@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from cellhost.schema.provider_rules import has_type
+from cellhost.schema.portable import has_type
 from cellhost.worker.protocol import Schema
 
 _KEPT = {"type", "description", "enum", "properties", "required", "additionalProperties", "items", "anyOf"}

@@ -6,7 +6,12 @@ from cellhost.worker.protocol import CommandSpec
 
 
 def listing_of(cell: CellInfo) -> str:
+    """A cell's entry in `enabled_components`."""
     return f"{cell.source.module}.{cell.spec.class_name}"
+
+
+def module_of(listing: str) -> str:
+    return listing.rpartition(".")[0]
 
 
 def names_of(cell: CellInfo) -> tuple[str, ...]:
