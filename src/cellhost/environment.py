@@ -16,8 +16,9 @@ class Environment(NamedTuple):
     """Changes when Python does, or a package is installed, upgraded or removed."""
 
     @classmethod
-    def current(cls) -> Self:
-        path = python_path()
+    def at(cls, entries: tuple[str, ...]) -> Self:
+        """As these entries of an import path are now."""
+        path = tuple(filter(os.path.exists, entries))
         facts = [sys.version, sys.executable, *((folder, signature(folder)) for folder in path)]
         return cls(path, digest(ascii(facts).encode()))
 
@@ -29,7 +30,7 @@ def python_path() -> tuple[str, ...]:
     asked_for = os.environ.get("PYTHONPATH", "").split(os.pathsep) + site.getsitepackages()
     private -= {os.path.abspath(entry) for entry in asked_for if entry} | {os.path.dirname(PACKAGE_DIR)}
     entries = (os.path.abspath(entry) for entry in sys.path if entry and isinstance(entry, str))
-    return tuple(dict.fromkeys(entry for entry in entries if entry not in private and os.path.exists(entry)))
+    return tuple(dict.fromkeys(entry for entry in entries if entry not in private))
 
 
 def cellhost_stamp() -> str:

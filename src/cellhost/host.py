@@ -21,7 +21,7 @@ from cellhost.discovery.distributions import PLUGINS, Installed, installed
 from cellhost.discovery.folder import FolderDiscovery
 from cellhost.discovery.packages import PackageDiscovery
 from cellhost.dispatch.dispatcher import Dispatcher
-from cellhost.environment import Environment, cellhost_stamp
+from cellhost.environment import Environment, cellhost_stamp, python_path
 from cellhost.errors import CellhostError, Result
 from cellhost.mcp.discovery import McpDiscovery
 from cellhost.plugins import PluginInfo, Plugins
@@ -90,6 +90,8 @@ class Host:
         self.home = Path(home or ".").expanduser().resolve()
         if self.home.exists() and not self.home.is_dir():
             raise CellhostError(f"The home must be a folder, and {self.home} is a file.")
+        self.python_path = python_path()
+        """Where cells find packages. A library that borrows `sys.path` mustn't restart them or widen their reads."""
         self._approve = approve
         self._settings = LiveSettings(self.home, home is not None, approve or (lambda approval: None))
         self._cache = Cache(self.settings.state_dir / "cache" / "descriptions", cellhost_stamp(), read=cache)
@@ -153,6 +155,8 @@ class Host:
 
     def reload(self, paths: Iterable[str | os.PathLike[str]] | None = None) -> None:
         """Return once the registry matches the disk. `paths`, relative to the home, narrows what is read."""
+        if paths is None:
+            self.python_path = python_path()
         self._registry.sync(None if paths is None else [self.home / path for path in paths])
         if paths is None:
             self._bookkeeper.flush()
@@ -243,7 +247,7 @@ class Host:
         return Plugins(defaults, entries, given, self.settings.blocked_plugins)
 
     def _installed(self) -> Installed:
-        return installed(Environment.current(), self._cache)
+        return installed(Environment.at(self.python_path), self._cache)
 
     def _start(self, watch: bool, on_loading: Callable[[int, int], object] | None) -> None:
         if watch:  # It starts first, so that nothing saved during the first load is missed.
@@ -252,7 +256,7 @@ class Host:
             self._watcher = Watcher(
                 self.settings,
                 lambda paths: self._registry.sync(paths, _BATCH_SECONDS),
-                self._registry.editable_files,
+                self._registry.outside_paths,
             )
         self._registry.sync(on_progress=on_loading)
         offer_process_backend(self)

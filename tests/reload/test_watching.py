@@ -351,3 +351,17 @@ def test_closing_ends_a_reload_whose_loads_are_still_queued(home, monkeypatch):
     release.set()
 
     wait_until(lambda: not reloading.is_alive())
+
+
+def test_a_library_that_borrows_sys_path_restarts_no_cell_and_opens_no_folder(home, live, monkeypatch, tmp_path):
+    _, host, _ = live
+    home.cell("counter", COUNTER)
+    answers(host, 1, "counter")
+    (borrowed := tmp_path / "borrowed").mkdir()
+    monkeypatch.syspath_prepend(borrowed)
+    settle(home, host)
+
+    assert host.call("counter") == {"result": 2}
+    assert str(borrowed) not in host.cells()["marker"].policy.system
+    host.reload()
+    assert str(borrowed) in host.cells()["marker"].policy.system

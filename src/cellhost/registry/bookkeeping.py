@@ -38,6 +38,8 @@ class Bookkeeper:
                 self._timer.cancel()
             self._timer = None
         with self._writing:
+            if self._registry.snapshot.closed:  # A timer outlived the host, whose home may be gone.
+                return
             self._cache.save()
             try:
                 self._record_cells()

@@ -73,7 +73,14 @@ class SourceLoader:
             )
         return sandbox
 
-    def load(self, source: Source, policy: Policy, known: Described | None = None, private: bool = False) -> Loaded:
+    def load(
+        self,
+        source: Source,
+        policy: Policy,
+        known: Described | None = None,
+        private: bool = False,
+        keep_worker: bool = True,
+    ) -> Loaded:
         """Given what is `known`, no worker starts. What a `private` load finds isn't kept."""
         try:
             for folder in policy.extra_path:
@@ -82,7 +89,7 @@ class SourceLoader:
             return Loaded(source, policy, (self._error(source, "install", error),))
         key = None if known or source.sandbox or private else self._descriptions.key(source, policy)
         started = monotonic()
-        loaded = self._load(source, policy, known)
+        loaded = self._load(source, policy, known, keep_worker)
         seconds = monotonic() - started
         if key and not loaded.errors:
             self._descriptions.keep(source, key, loaded.described)
@@ -99,7 +106,7 @@ class SourceLoader:
         self._descriptions.keep(loaded.source, self._descriptions.key(loaded.source, loaded.crew.policy), described)
         return self._build(loaded.source, loaded.crew, described, [])
 
-    def _load(self, source: Source, policy: Policy, known: Described | None) -> Loaded:
+    def _load(self, source: Source, policy: Policy, known: Described | None, keep_worker: bool) -> Loaded:
         try:
             crew = Crew(self._supervisor, self.open_sandbox(source, policy), policy)
         except Exception as error:
@@ -107,7 +114,7 @@ class SourceLoader:
         if known:
             return self._build(source, crew, known, [])
         try:
-            description = crew.describe()
+            description = crew.describe(keep_worker)
         except Exception as error:
             crew.retire()
             stage: Stage = "import" if isinstance(error, CallError) else "sandbox"

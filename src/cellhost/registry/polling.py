@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from time import monotonic, thread_time
 
 from cellhost.discovery.folder import code_paths
-from cellhost.environment import python_path
 from cellhost.files import contains, signature
 from cellhost.settings.model import Settings
 
@@ -39,7 +38,7 @@ class Poller:
 
     def changes(self, watched: bool) -> dict[str, bool]:
         """Each path that has changed since it was last seen, and whether it exists."""
-        paths = [str(self._settings.file), *python_path(), *self._other_files()]
+        paths = [str(self._settings.file), *self._other_files()]
         started, scanning = thread_time(), not watched or monotonic() >= self._next_scan
         if scanning:
             paths += [*self._scan(), *self._seen]

@@ -141,8 +141,9 @@ class Registry:
         unlisted = {source.name for source in self._sources.discovered} - {source.name for source in self.sources()}
         return tool in unlisted or any(cell.name == tool for cell in self.loaded_cells())
 
-    def editable_files(self) -> list[str]:
-        return [path for entry in list(self._importers) for path in entry.imported]
+    def outside_paths(self) -> list[str]:
+        """The package folders, and the editable files that cells import."""
+        return [*self._host.python_path, *(path for entry in list(self._importers) for path in entry.imported)]
 
     def sources(self) -> list[Source]:
         return list(self._sources.selection.sources.values())
@@ -191,7 +192,7 @@ class Registry:
     def _refresh_basis(self) -> tuple[bool, bool]:
         """Say whether the packages have changed, and whether they or the settings have."""
         self._settings.refresh()
-        settings, environment = self._settings.current, Environment.current()
+        settings, environment = self._settings.current, Environment.at(self._host.python_path)
         basis = (replace(settings, enabled_components=()) if settings.auto_enable else settings, environment)
         before, self._basis = self._basis, basis
         if basis == before:
@@ -231,7 +232,9 @@ class Registry:
                 return self._take(entry, self._loader.load(source, policy, known))
             entry.errors = self._descriptions.recall_stall(source, policy)
             entry.stalled = bool(entry.errors)
-        self._loading[entry] = self._loads.submit(self._loader.load, source, policy)
+        # In a crowd of loads, a worker that stayed would only push out another.
+        has_room = len(self._loading) < self._supervisor.max_workers // 2
+        self._loading[entry] = self._loads.submit(self._loader.load, source, policy, keep_worker=has_room)
 
     def _settle(self, entry: Entry, future: Future[Loaded]) -> None:
         if self._loading.get(entry) is future and not future.cancelled():

@@ -126,7 +126,7 @@ class ForkServer:
         # Policies get a new tuple when the packages change, which spares most starts a look at the disk.
         if server and policy.system is server.last_system:
             return server
-        environment = Environment.current()
+        environment = Environment.at(policy.python_path)
         if not server or environment != server.environment:
             self._let_go()
             server = self._server = self._start(environment, policy.system)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cellhost.cache import Cache
 from cellhost.context import Call
 from cellhost.discovery.distributions import installed
-from cellhost.environment import Environment
+from cellhost.environment import Environment, python_path
 from cellhost.errors import CellhostError, Result
 from cellhost.files import contains
 from cellhost.records import Policy, Source
@@ -89,7 +89,7 @@ def _local_policy(source: Source, policy: Policy) -> Policy:
     settings = Settings(
         home=Path(policy.home), workspace=policy.workspace, sandbox=SandboxSettings(grants={source.name: grant})
     )
-    environment = Environment.current()
+    environment = Environment.at(python_path())
     editable = installed(environment, Cache(Path(), "", read=False)).editable_roots
     # A cluster adds its client's folders to the path, and those are no business of a cell's.
     known = (*python_prefixes(), *site.getsitepackages(), site.getusersitepackages(), *editable)

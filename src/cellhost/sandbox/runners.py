@@ -56,15 +56,15 @@ class Crew:
         self._shared_worker: Worker | None = None
         self._starting = threading.RLock()
 
-    def describe(self) -> Description:
-        """Load the source. The worker stays for the first call, unless it holds several cells or lacks resources."""
+    def describe(self, keep_worker: bool) -> Description:
+        """Load the source. The worker may stay for the first call, if it holds one cell and lacks no resources."""
         if self.sandbox.reentrant:
             self._shared_worker = self.sandbox.start(None)
             return self._shared_worker.describe()
         description = self.supervisor.boot(slot := Slot(), self.sandbox, None, self.policy.load_timeout)
         with self.supervisor.lock:
             cells = description.cells
-            if len(cells) == 1 and not (cells[0].resources or description.problems or slot.killed):
+            if keep_worker and len(cells) == 1 and not (cells[0].resources or description.problems or slot.killed):
                 self._pool(cells[0]).adopt(slot)
             else:
                 self.supervisor.empty(slot)
