@@ -4,6 +4,7 @@ A growth of about 10 is linear, and of about 1 is flat.
 """
 
 import asyncio
+import gc
 import json
 import random
 import statistics
@@ -155,6 +156,7 @@ def cells(count: int) -> Timings:
             changed, offsets = threading.Semaphore(0), iter(range(1, 100))
             host.subscribe(lambda change: changed.release())
             time.sleep(5)
+            gc.collect()  # Of the peers and the earlier hosts, which would otherwise count as idle work.
             before = time.process_time()
             time.sleep(20)
             yield "idle CPU in each second", (time.process_time() - before) * 1000 / 20
