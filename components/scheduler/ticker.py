@@ -77,7 +77,8 @@ class Ticker:
     def record_killed_runs(self) -> None:
         for number, runner in self._store.under_way().items():
             if number not in self._runs:
-                with suppress(TimeoutError):
+                # The run is alive, or has just ended and taken its lock file with it.
+                with suppress(TimeoutError, FileNotFoundError):
                     lock = self._acquire(runner)
                     self._finish(number, lock, _INTERRUPTED)
 

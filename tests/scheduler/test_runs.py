@@ -221,3 +221,22 @@ def test_a_sub_agents_task_belongs_to_its_parents_conversation(open_scheduler, m
     assert owner.host.call("sub_agent", {"tasks": tasks}, session_id="s1", allowed_tools=tools)["success"]
     counts = [owner.by(session_id=name, allowed_tools=tools)("list")["count"] for name in ("s1", "s2", None)]
     assert counts == [1, 0, 0]
+
+
+def test_a_run_that_ends_while_another_host_looks_at_its_lock(open_scheduler, model, clock, monkeypatch):
+    may_answer = threading.Event()
+    model.add(lambda request: may_answer.wait(20) and "Done.")
+    runner, onlooker = open_scheduler(), open_scheduler(running=False)
+    task_id = runner.hourly()
+    assert onlooker.runs(task_id) == []
+    clock.now += 3600
+    wait_until(lambda: model.requests)
+
+    def vanished(*_, **__):
+        raise FileNotFoundError
+
+    with monkeypatch.context() as patch:
+        patch.setattr("filelock.FileLock.acquire", vanished)
+        assert [run["status"] for run in onlooker.runs(task_id)] == ["running"]
+    may_answer.set()
+    assert [run["status"] for run in onlooker.finished(task_id)] == ["ok"]
