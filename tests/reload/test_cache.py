@@ -40,7 +40,8 @@ def test_a_change_to_a_helper_or_the_settings_or_the_environment_is_noticed(home
 
 def test_an_upgraded_dependency_is_noticed(home, venv):
     home.cell("cell", DYNAMIC.format(name="dependency.NAME"), "import dependency")
-    for version, name in [("1.0", "old"), ("2.0", "new")]:
+    # Of two lengths, since Python takes a file of the same size and second for the one in its .pyc.
+    for version, name in [("1.0", "old"), ("2.0", "newer")]:
         venv.install("dependency", {"dependency.py": f"NAME = {name!r}"}, version=version)
         host = venv.host(home)
         assert host("host.reload() or host.cells()['cell'].spec.commands[0].name") == name
