@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from cellhost import CallError, CellSpec, CommandSpec, ParameterSpec
-from cellhost.arguments.inference import cellhost_infer_command
+from cellhost.calls.inference import cellhost_infer_command
 from cellhost.schema.commands import cellhost_build_schema
 
 JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object")

@@ -9,10 +9,10 @@ from typing import Annotated, Any, get_args
 from msgspec import Meta
 
 from cellhost import Approval, BaseCell, CallError, CellInfo, Host, LoadError
-from cellhost.toolkit import cells, templates, whitelist
-from cellhost.toolkit.changes import Change, change_cells
+from cellhost.authoring import cells, templates, whitelist
+from cellhost.authoring.changes import Change, change_cells
+from cellhost.authoring.layout import Layout
 from cellhost.toolkit.display import did_you_mean
-from cellhost.toolkit.layout import Layout
 from cellhost.toolkit.paths import Root
 
 Result = dict[str, Any]

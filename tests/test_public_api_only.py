@@ -28,7 +28,7 @@ def private_imports(code, packages):
     ]
 
 
-@pytest.mark.parametrize(("files", "packages"), [(SOURCES, ["toolkit"]), (TESTS, ["toolkit", "testing"])])
+@pytest.mark.parametrize(("files", "packages"), [(SOURCES, ["authoring", "toolkit"]), (TESTS, ["toolkit", "testing"])])
 def test_only_public_names_are_imported(files, packages):
     found = {str(file.relative_to(ROOT)): private_imports(file.read_bytes(), packages) for file in files}
 
@@ -42,7 +42,7 @@ def test_only_public_names_are_imported(files, packages):
         "import cellhost.host",
         "from cellhost import registry",
         "from cellhost.testing import model",
-        "from cellhost.toolkit.layout import _hops",
+        "from cellhost.authoring.layout import _hops",
         "def later():\n    from cellhost.errors import shorten",
     ],
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cellhost import BaseCell, CallError
-from cellhost.toolkit.changes import touches_cells
+from cellhost.authoring.changes import touches_cells
 from cellhost.toolkit.paths import Root
 from cellhost.toolkit.skills import Origin, Shelf, Skipped, legal_name, read_skill, timestamp
 

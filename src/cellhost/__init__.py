@@ -11,21 +11,27 @@ if TYPE_CHECKING:
     from cellhost.cell import BaseCell as BaseCell
     from cellhost.cell import CommandNotFoundError as CommandNotFoundError
     from cellhost.cell import needs_approval as needs_approval
-    from cellhost.context import Approval as Approval
-    from cellhost.context import Call as Call
-    from cellhost.context import Cancellation as Cancellation
     from cellhost.errors import CallError as CallError
     from cellhost.errors import CellhostError as CellhostError
     from cellhost.errors import SettingsError as SettingsError
     from cellhost.errors import is_failure as is_failure
     from cellhost.hookspecs import hookimpl as hookimpl
     from cellhost.host import Host as Host
-    from cellhost.records import CellInfo as CellInfo
-    from cellhost.records import LoadError as LoadError
-    from cellhost.records import ModelExchange as ModelExchange
-    from cellhost.records import Policy as Policy
-    from cellhost.records import RegistryChange as RegistryChange
-    from cellhost.records import Source as Source
+    from cellhost.records.calls import Approval as Approval
+    from cellhost.records.calls import Call as Call
+    from cellhost.records.calls import Cancellation as Cancellation
+    from cellhost.records.models import ModelExchange as ModelExchange
+    from cellhost.records.policies import Grant as Grant
+    from cellhost.records.policies import Policy as Policy
+    from cellhost.records.results import Progress as Progress
+    from cellhost.records.sources import CellInfo as CellInfo
+    from cellhost.records.sources import LoadError as LoadError
+    from cellhost.records.sources import RegistryChange as RegistryChange
+    from cellhost.records.sources import Source as Source
+    from cellhost.records.specs import CellSpec as CellSpec
+    from cellhost.records.specs import CommandSpec as CommandSpec
+    from cellhost.records.specs import Description as Description
+    from cellhost.records.specs import ParameterSpec as ParameterSpec
     from cellhost.sandbox.base import RefusedError as RefusedError
     from cellhost.sandbox.base import Sandbox as Sandbox
     from cellhost.sandbox.base import Worker as Worker
@@ -34,31 +40,28 @@ if TYPE_CHECKING:
     from cellhost.sandbox.log import CellLog as CellLog
     from cellhost.sandbox.node import NodeWorker as NodeWorker
     from cellhost.settings.model import Settings as Settings
-    from cellhost.worker.confine.filters import syscall_filter as syscall_filter
-    from cellhost.worker.protocol import CellSpec as CellSpec
-    from cellhost.worker.protocol import CommandSpec as CommandSpec
-    from cellhost.worker.protocol import Description as Description
-    from cellhost.worker.protocol import Grant as Grant
-    from cellhost.worker.protocol import ParameterSpec as ParameterSpec
-    from cellhost.worker.protocol import Progress as Progress
+    from cellhost.worker.linux.filters import syscall_filter as syscall_filter
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
     "agent": ["AgentLoop"],
     "cell": ["BaseCell", "CommandNotFoundError", "needs_approval"],
-    "context": ["Approval", "Call", "Cancellation"],
+    "records.calls": ["Approval", "Call", "Cancellation"],
     "errors": ["CallError", "CellhostError", "SettingsError", "is_failure"],
     "hookspecs": ["hookimpl"],
     "host": ["Host"],
-    "records": ["CellInfo", "LoadError", "ModelExchange", "Policy", "RegistryChange", "Source"],
+    "records.models": ["ModelExchange"],
+    "records.policies": ["Grant", "Policy"],
+    "records.results": ["Progress"],
+    "records.sources": ["CellInfo", "LoadError", "RegistryChange", "Source"],
     "sandbox.base": ["RefusedError", "Sandbox", "Worker", "WorkerGoneError"],
     "sandbox.command": ["CommandSandbox"],
     "sandbox.log": ["CellLog"],
     "sandbox.node": ["NodeWorker"],
-    "worker.confine.filters": ["syscall_filter"],
+    "worker.linux.filters": ["syscall_filter"],
     "settings.model": ["Settings"],
-    "worker.protocol": ["CellSpec", "CommandSpec", "Description", "Grant", "ParameterSpec", "Progress"],
+    "records.specs": ["CellSpec", "CommandSpec", "Description", "ParameterSpec"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 from cellhost.errors import CallError, CellhostError, did_you_mean
 
 if TYPE_CHECKING:
-    from cellhost.context import Call
+    from cellhost.records.calls import Call
 
 CONTEXT_PARAMETERS = ("session_id", "platform_context")
 

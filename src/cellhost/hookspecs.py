@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from cellhost.context import Answer, Approval, Call
 from cellhost.errors import Result
-from cellhost.records import LoadError, ModelExchange, Policy, RegistryChange, Source
+from cellhost.records.calls import Answer, Approval, Call
+from cellhost.records.models import ModelExchange
+from cellhost.records.policies import Policy
+from cellhost.records.sources import LoadError, RegistryChange, Source
+from cellhost.records.specs import CellSpec, CommandSpec, Schema
 from cellhost.settings.model import Settings
-from cellhost.worker.protocol import CellSpec, CommandSpec, Schema
 
 if TYPE_CHECKING:
     from cellhost.host import Host

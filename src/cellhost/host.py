@@ -10,36 +10,38 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from cellhost.arguments import inference
-from cellhost.arguments.reading import Arguments
-from cellhost.background import Background
-from cellhost.cache import Cache
+from cellhost.calls import inference
+from cellhost.calls.arguments import Arguments
+from cellhost.calls.background import Background
+from cellhost.calls.dispatcher import Dispatcher
 from cellhost.cell import running
-from cellhost.context import Answer, Approval, Approver, Call, Cancellation
 from cellhost.discovery.builtin import BuiltinDiscovery
 from cellhost.discovery.distributions import PLUGINS, Installed, installed
 from cellhost.discovery.folder import FolderDiscovery
 from cellhost.discovery.packages import PackageDiscovery
-from cellhost.dispatch.dispatcher import Dispatcher
-from cellhost.environment import Environment, cellhost_stamp, python_path
 from cellhost.errors import CellhostError, Result
 from cellhost.mcp.discovery import McpDiscovery
 from cellhost.plugins import PluginInfo, Plugins
-from cellhost.records import CellInfo, LoadError, ModelExchange, RegistryChange, Source
+from cellhost.pool.supervisor import Supervisor
+from cellhost.records.calls import Answer, Approval, Approver, Call, Cancellation
+from cellhost.records.models import ModelExchange
+from cellhost.records.policies import Grant
+from cellhost.records.results import Progress
+from cellhost.records.sources import CellInfo, LoadError, RegistryChange, Source
 from cellhost.registry.bookkeeping import Bookkeeper
 from cellhost.registry.registry import Registry
 from cellhost.registry.snapshot import Snapshot
-from cellhost.registry.strays import strays
+from cellhost.registry.unmatched_names import unmatched_names
 from cellhost.sandbox import command
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.fallback import offer_process_backend
 from cellhost.sandbox.forked import ForkServer
-from cellhost.sandbox.supervisor import Supervisor
 from cellhost.schema import commands, tool
 from cellhost.settings import grants
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.model import Settings
-from cellhost.worker.protocol import Grant, Progress
+from cellhost.system.cache import Cache
+from cellhost.system.environment import Environment, cellhost_stamp, python_path
 
 if TYPE_CHECKING:
     from cellhost.agent import AgentLoop
@@ -140,7 +142,7 @@ class Host:
     def warnings(self) -> list[str]:
         """The names in the settings that match nothing."""
         plugins = (plugin.name for plugin in self._plugins.infos)
-        return list(strays(self.settings, self._registry.loaded_cells(), self.sources(), plugins))
+        return list(unmatched_names(self.settings, self._registry.loaded_cells(), self.sources(), plugins))
 
     def plugins(self) -> list[PluginInfo]:
         return list(self._plugins.infos)

@@ -9,7 +9,7 @@ import pluggy
 from cellhost import hookspecs
 from cellhost.discovery.distributions import InstalledEntry
 from cellhost.errors import did_you_mean
-from cellhost.records import LoadError
+from cellhost.records.sources import LoadError
 
 _HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("cellhost_"))
 _log = logging.getLogger("cellhost")

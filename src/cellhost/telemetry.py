@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from cellhost import __version__
-from cellhost.context import Call
 from cellhost.errors import CellhostError, Result, is_failure, shorten
 from cellhost.hookspecs import hookimpl
-from cellhost.records import LoadError, ModelExchange, Source
-from cellhost.worker.values import to_json
+from cellhost.records.calls import Call
+from cellhost.records.models import ModelExchange
+from cellhost.records.sources import LoadError, Source
+from cellhost.records.values import to_json
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider

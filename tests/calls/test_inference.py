@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from cellhost import CallError, CellSpec, CommandSpec
-from cellhost.arguments.inference import cellhost_infer_command, score
+from cellhost.calls.inference import cellhost_infer_command, score
 
 NAMES = st.sampled_from("abcd")
 PARAMETERS = st.dictionaries(NAMES, st.tuples(st.sampled_from(["integer", "string"]), st.booleans()))

@@ -69,7 +69,7 @@ def under_filter(refused, *arguments):
     """Run Python with some system calls missing, as on a kernel or in a container that lacks them."""
     code = f"""
 import errno, os, sys
-from cellhost.worker.confine import kernel, seccomp
+from cellhost.worker.linux import kernel, seccomp
 kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
 seccomp.install(seccomp.assemble({{name: [((), seccomp.fail(errno.ENOSYS))] for name in {refused!r}}}))
 os.execv(sys.executable, [sys.executable, *sys.argv[1:]])

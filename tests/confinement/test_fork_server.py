@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from cellhost.worker.confine import folders, processes
-from cellhost.worker.confine.family import MAX_PROCESSES
-from cellhost.worker.confine.order import SPARES
+from cellhost.worker.linux import folders, processes
+from cellhost.worker.linux.family import MAX_PROCESSES
+from cellhost.worker.linux.order import SPARES
 from support import wait_until
 from support.confine import RUNNER, run
 

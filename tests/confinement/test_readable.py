@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from cellhost.files import contains
 from cellhost.sandbox import readable
+from cellhost.system.files import contains
 from support import Home
 from support.confine import RUNNER, run
 

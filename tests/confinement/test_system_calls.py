@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from cellhost.sandbox.forked import ForkServer, landlock_abi
-from cellhost.worker.confine import filters, kernel, landlock, rehearsal, seccomp
+from cellhost.worker.linux import filters, kernel, landlock, rehearsal, seccomp
 from support.confine import RUNNER, run
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from cellhost import Host, SettingsError
 from cellhost.discovery.builtin import builtin_dir
-from cellhost.worker.confine import landlock
+from cellhost.worker.linux import landlock
 from support import own_tools, wait_until
 from support.terminal import run_at_terminal
 

@@ -15,8 +15,8 @@ from click.testing import CliRunner
 from mcp import Client
 
 from cellhost import Cancellation, Host, Progress, hookimpl
+from cellhost.calls import dispatcher
 from cellhost.cli import main
-from cellhost.dispatch import dispatcher
 from cellhost.mcp.server import HostServer
 from support import Home, mcp_upstream, wait_until
 from support.mcp_serving import has_ended, serving_http

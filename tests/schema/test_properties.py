@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from cellhost import CallError
-from cellhost.arguments.checking import Checker
-from cellhost.arguments.mending import mend
-from cellhost.arguments.shortcut import plainly_fits
+from cellhost.schema.checking import Checker
+from cellhost.schema.coercion import mend
 from cellhost.schema.commands import cellhost_build_schema
+from cellhost.schema.shortcut import plainly_fits
 from cellhost.worker.command import Command
 from cellhost.worker.protocol import Request
 

@@ -29,7 +29,7 @@ def error_of(action, *arguments, **options):
         return errno.errorcode[error.errno]
 
 def raw(name, *arguments):
-    from cellhost.worker.confine.kernel import syscall
+    from cellhost.worker.linux.kernel import syscall
     return error_of(syscall, name, *arguments)
 """
 

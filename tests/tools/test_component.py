@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cellhost import CallError, CellhostError
-from cellhost.toolkit.templates import cell_name_for, render_cell, render_package
-from cellhost.toolkit.whitelist import add_to_whitelist, remove_from_whitelist
+from cellhost.authoring.templates import cell_name_for, render_cell, render_package
+from cellhost.authoring.whitelist import add_to_whitelist, remove_from_whitelist
 from support import wait_until
 
 PID = "def _cmd_pid(self):\n    import os\n    return os.getpid()"

@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cellhost import Call, CallError
+from cellhost.records.values import check_nesting, to_json
 from cellhost.sandbox.remote import RemoteWorker
 from cellhost.worker.channel import Channel, FrameTooLargeError
-from cellhost.worker.values import check_nesting, to_json
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=5),

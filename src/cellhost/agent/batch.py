@@ -8,10 +8,10 @@ from time import perf_counter
 from cellhost.agent import threads
 from cellhost.agent.calls import Wanted
 from cellhost.agent.events import CallFinished, CallStarted, Emit
-from cellhost.context import Cancellation, cancelled
 from cellhost.errors import CallError, Result
+from cellhost.records.calls import Cancellation, cancelled
+from cellhost.records.values import to_json
 from cellhost.registry.snapshot import Snapshot
-from cellhost.worker.values import to_json
 
 _UNFINISHED = CallError(
     "crashed", "The run was interrupted before this call ended. It may or may not have taken effect."

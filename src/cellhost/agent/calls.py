@@ -5,11 +5,11 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from cellhost.agent.replies import Json, Reply
-from cellhost.arguments.reading import read_arguments
+from cellhost.calls.arguments import read_arguments
 from cellhost.errors import CallError, Result, shorten
+from cellhost.records.policies import Limits
+from cellhost.records.values import to_json
 from cellhost.schema.tool import tool_name
-from cellhost.worker.protocol import Limits
-from cellhost.worker.values import to_json
 
 _CUT_OFF = "The reply reached its length limit inside this call, so nothing ran. Send less in each call."
 

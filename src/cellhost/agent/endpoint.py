@@ -14,9 +14,9 @@ from urllib.parse import quote
 from cellhost.agent import threads
 from cellhost.agent.failures import BadReplyError, ModelError, address_of, explain, missing_key
 from cellhost.agent.replies import Reply
-from cellhost.context import Cancellation
 from cellhost.errors import CellhostError
-from cellhost.worker.values import to_json
+from cellhost.records.calls import Cancellation
+from cellhost.records.values import to_json
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -16,9 +16,9 @@ from cellhost.agent.conversations import Conversations
 from cellhost.agent.endpoint import Endpoint, RequestForm, default_client
 from cellhost.agent.events import Emit, Event, RunResult
 from cellhost.agent.turn import Prompt, Turn
-from cellhost.context import Answer, Approval, Call, Cancellation
 from cellhost.errors import CellhostError
 from cellhost.host import Host
+from cellhost.records.calls import Answer, Approval, Call, Cancellation
 from cellhost.settings.model import ModelSettings
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 import msgspec
 
 from cellhost.errors import CellhostError, Result
-from cellhost.files import digest
+from cellhost.records.values import to_json
 from cellhost.settings.model import Settings
+from cellhost.system.files import digest
 from cellhost.toolkit.paths import Root
-from cellhost.worker.values import to_json
 
 _FOLDER = "tool-results"
 

@@ -25,10 +25,10 @@ from cellhost.agent.failures import ModelError
 from cellhost.agent.history import BYTES_PER_TOKEN, History, Step
 from cellhost.agent.replies import Reply
 from cellhost.agent.results import result_text
-from cellhost.context import Answer, Approval
 from cellhost.errors import Result
-from cellhost.records import ModelExchange
-from cellhost.worker.values import to_json
+from cellhost.records.calls import Answer, Approval
+from cellhost.records.models import ModelExchange
+from cellhost.records.values import to_json
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

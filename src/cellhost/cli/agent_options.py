@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from cellhost.context import Approver
 from cellhost.errors import CellhostError, did_you_mean
+from cellhost.records.calls import Approver
 
 if TYPE_CHECKING:
     from cellhost.agent import AgentLoop

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 
 from cellhost.agent import AgentLoop, Event, RunResult, threads
 from cellhost.cli.terminal import ask_at_terminal
-from cellhost.context import Answer, Approval, Approver, Cancellation
+from cellhost.records.calls import Answer, Approval, Approver, Cancellation
 
 STOPS = {
     "max_steps": "The model hadn't finished at the step limit. Raise --max-steps or model.max_steps.",

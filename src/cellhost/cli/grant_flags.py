@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from cellhost.worker.protocol import Grant
+from cellhost.records.policies import Grant
 
 _OPTIONS = [
     click.option("--network", is_flag=True, help="Allow the network."),

@@ -13,10 +13,10 @@ from typing import Any
 import click
 
 from cellhost.cli.terminal import ask_at_terminal, warn
-from cellhost.context import Answer, Approval, Approver
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.host import Host
-from cellhost.records import LoadError, Source
+from cellhost.records.calls import Answer, Approval, Approver
+from cellhost.records.sources import LoadError, Source
 from cellhost.settings.model import STATE_FOLDER, source_name
 
 _QUIET_START_SECONDS = 0.5

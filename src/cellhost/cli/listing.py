@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cellhost.cli.output import table
 from cellhost.errors import shorten
 from cellhost.host import Host
-from cellhost.records import CellInfo
+from cellhost.records.sources import CellInfo
 
 
 def where_it_runs(cell: CellInfo) -> str:

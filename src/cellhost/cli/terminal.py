@@ -5,7 +5,7 @@ import threading
 
 import click
 
-from cellhost.context import Answer, Approval
+from cellhost.records.calls import Answer, Approval
 from cellhost.toolkit.display import printable
 
 _one_question_at_a_time = threading.Lock()

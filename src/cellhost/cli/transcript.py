@@ -14,10 +14,10 @@ from rich.text import Text
 
 from cellhost.agent import CallFinished, CallProgress, CallStarted, Event, TextDelta, ToolsChanged
 from cellhost.cli.terminal import ask_at_terminal
-from cellhost.context import Answer, Approval
 from cellhost.errors import is_failure, shorten
+from cellhost.records.calls import Answer, Approval
+from cellhost.records.values import to_json
 from cellhost.toolkit.display import printable
-from cellhost.worker.values import to_json
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # With HTML on, text such as <name> would vanish.

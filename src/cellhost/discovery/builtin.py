@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from cellhost.cache import Cache
 from cellhost.discovery.folder import FolderScanner, builtin_origin
-from cellhost.environment import PACKAGE_DIR
 from cellhost.hookspecs import hookimpl
-from cellhost.records import Source
-from cellhost.worker.protocol import Limits
+from cellhost.records.policies import Limits
+from cellhost.records.sources import Source
+from cellhost.system.cache import Cache
+from cellhost.system.environment import PACKAGE_DIR
 
 _SAME_NAME = (
     "feishu_files",
@@ -24,6 +24,7 @@ _SAME_NAME = (
 BUILTIN_CELLS = {"component_builder": "component"} | {name: name for name in _SAME_NAME}
 """Each built-in cell's tool name, by the name of its file."""
 RESERVED_TOOLS = ("file", "memory", "shell")
+BUILTIN_SOURCES = {*BUILTIN_CELLS, *RESERVED_TOOLS}
 
 
 def builtin_dir() -> Path:

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from cellhost.cache import Cache
-from cellhost.environment import Environment
-from cellhost.files import signature
+from cellhost.system.cache import Cache
+from cellhost.system.environment import Environment
+from cellhost.system.files import signature
 
 PLUGINS = "cellhost"
 CELLS = "cellhost.cells"

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from cellhost.cache import Cache
 from cellhost.discovery.syntax import Outline, outline
-from cellhost.files import digest
 from cellhost.hookspecs import hookimpl
-from cellhost.records import Source
+from cellhost.records.policies import MEGABYTE
+from cellhost.records.sources import Source
 from cellhost.settings.model import Settings
+from cellhost.system.cache import Cache
+from cellhost.system.files import digest
 from cellhost.worker.importer import PACKAGE
-from cellhost.worker.protocol import MEGABYTE
 
 _NOT_CODE = ("skills", "__pycache__", "__init__.py")
 _MAX_FOLDERS = 1000

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cellhost.discovery.distributions import CELLS, Installed
 from cellhost.hookspecs import hookimpl
-from cellhost.records import Source
+from cellhost.records.sources import Source
 
 
 class PackageDiscovery:

@@ -11,7 +11,7 @@ from filelock import FileLock
 from platformdirs import user_state_path
 
 from cellhost.errors import CellhostError
-from cellhost.files import digest
+from cellhost.system.files import digest
 
 LOOPBACK = "127.0.0.1"
 _TOKEN_BYTES = 32

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cellhost.hookspecs import hookimpl
-from cellhost.records import Source
+from cellhost.records.sources import Source
 from cellhost.settings.model import Settings
 
 if TYPE_CHECKING:

@@ -17,11 +17,11 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from cellhost.errors import CellhostError, shorten
 from cellhost.mcp import tether
+from cellhost.records.policies import MEGABYTE
 from cellhost.sandbox.log import WorkerLog
 from cellhost.sandbox.policy import log_file
 from cellhost.settings.model import McpServerSettings, Settings
 from cellhost.settings.reading import expand_variables
-from cellhost.worker.protocol import MEGABYTE
 
 _CONNECT_SECONDS = 30
 _SHORTEST_SECRET = 6

@@ -15,10 +15,10 @@ from mcp.server import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from cellhost.context import Answer, Approval
 from cellhost.errors import Result
-from cellhost.worker.protocol import Progress
-from cellhost.worker.values import to_json
+from cellhost.records.calls import Answer, Approval
+from cellhost.records.results import Progress
+from cellhost.records.values import to_json
 
 if TYPE_CHECKING:
     from cellhost.host import Host

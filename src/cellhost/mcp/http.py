@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cellhost.errors import CellhostError
 from cellhost.mcp.access import LOOPBACK
-from cellhost.worker.protocol import MEGABYTE, Limits
+from cellhost.records.policies import MEGABYTE, Limits
 
 _SHUTDOWN_SECONDS = 1
 

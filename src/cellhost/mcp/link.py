@@ -15,8 +15,8 @@ from cellhost import __version__
 from cellhost.errors import CallError, CellhostError, ErrorType, Result
 from cellhost.mcp.endpoint import Endpoint
 from cellhost.mcp.remote_tools import RemoteTool, to_result
+from cellhost.records.results import Progress
 from cellhost.settings.model import McpServerSettings, Settings
-from cellhost.worker.protocol import Progress
 
 _FIRST_RETRY_SECONDS = 1.0
 _LAST_RETRY_SECONDS = 300.0

@@ -6,11 +6,11 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
-from cellhost.context import Call
 from cellhost.errors import CallError, ErrorType, Result
-from cellhost.files import digest
+from cellhost.records.calls import Call
+from cellhost.records.specs import CellSpec, CommandSpec, Description, Schema
 from cellhost.sandbox.base import Sandbox, Worker
-from cellhost.worker.protocol import CellSpec, CommandSpec, Description, Schema
+from cellhost.system.files import digest
 
 _MAX_HEADLINE = 200
 

@@ -18,7 +18,7 @@ from opentelemetry import trace
 from cellhost import __version__
 from cellhost.errors import Result, is_failure, shorten
 from cellhost.mcp.exchange import Exchanges, sendable
-from cellhost.worker.values import to_json
+from cellhost.records.values import to_json
 
 if TYPE_CHECKING:
     from cellhost.host import Host

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from cellhost.context import Call, cancelled
 from cellhost.errors import CallError, Result
-from cellhost.files import digest
 from cellhost.mcp import MISSING_SDK
 from cellhost.mcp.remote_tools import RemoteSandbox, RemoteTool
-from cellhost.records import Source
+from cellhost.records import values
+from cellhost.records.calls import Call, cancelled
+from cellhost.records.results import Progress
+from cellhost.records.sources import Source
 from cellhost.sandbox.base import decode_result
 from cellhost.settings.model import McpServerSettings
-from cellhost.worker import values
-from cellhost.worker.protocol import Progress
+from cellhost.system.files import digest
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal

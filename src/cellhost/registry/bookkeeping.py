@@ -3,13 +3,13 @@
 import logging
 import threading
 
-from cellhost.cache import Cache
 from cellhost.errors import SettingsError
-from cellhost.records import RegistryChange
+from cellhost.records.sources import RegistryChange
 from cellhost.registry.registry import Registry
 from cellhost.registry.selection import is_listed
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.naming import listing_of, module_of
+from cellhost.system.cache import Cache
 
 _QUIET_SECONDS = 0.25
 _log = logging.getLogger("cellhost")

@@ -6,11 +6,12 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from cellhost.cache import Cache
-from cellhost.files import digest, signature
-from cellhost.records import LoadError, Policy, Source
+from cellhost.records.policies import Policy
+from cellhost.records.sources import LoadError, Source
+from cellhost.records.specs import CellSpec, Description
 from cellhost.schema.docstrings import documented
-from cellhost.worker.protocol import CellSpec, Description
+from cellhost.system.cache import Cache
+from cellhost.system.files import digest, signature
 
 _MAX_IMPORTED = 2000
 

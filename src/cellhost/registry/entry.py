@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from cellhost.records import LoadError, Policy, Source
+from cellhost.records.policies import Policy
+from cellhost.records.sources import LoadError, Source
 from cellhost.registry.loading import Loaded
 from cellhost.registry.selection import order_of
 from cellhost.registry.snapshot import Tool

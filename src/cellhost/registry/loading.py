@@ -10,18 +10,19 @@ from msgspec.structs import replace
 
 from cellhost.errors import CallError, CellhostError
 from cellhost.plugins import Plugins
-from cellhost.records import CellInfo, LoadError, Policy, Source
+from cellhost.pool.runners import Crew
+from cellhost.pool.supervisor import Supervisor
+from cellhost.records.policies import Grant, Policy
+from cellhost.records.sources import CellInfo, LoadError, Source
+from cellhost.records.specs import CellSpec, Description, Problem, Schema, Stage
 from cellhost.registry.descriptions import Built, Described, Descriptions
+from cellhost.registry.installer import Installer
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import Sandbox
-from cellhost.sandbox.dependencies import Installer
 from cellhost.sandbox.in_host import InHostSandbox
 from cellhost.sandbox.policy import Remedy
-from cellhost.sandbox.runners import Crew
-from cellhost.sandbox.supervisor import Supervisor
 from cellhost.schema.portable import portable
 from cellhost.schema.soundness import check_sound
-from cellhost.worker.protocol import CellSpec, Description, Grant, Problem, Schema, Stage
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in')
 

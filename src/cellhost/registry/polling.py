@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from time import monotonic, thread_time
 
 from cellhost.discovery.folder import code_paths
-from cellhost.files import contains, signature
 from cellhost.settings.model import Settings
+from cellhost.system.files import contains, signature
 
 _SCAN_CPU_SHARE = 0.0005
 _FEW_FILES = 200

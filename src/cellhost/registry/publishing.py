@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
-from cellhost.records import LoadError, RegistryChange
+from cellhost.records.sources import LoadError, RegistryChange
 from cellhost.registry.entry import Entry
 from cellhost.registry.selection import claim_names, enabled
 from cellhost.registry.snapshot import Snapshot, Tool

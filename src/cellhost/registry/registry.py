@@ -11,29 +11,30 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from cellhost.cache import Cache
 from cellhost.discovery.distributions import installed
 from cellhost.discovery.folder import unit_names
-from cellhost.environment import Environment
 from cellhost.errors import CellhostError
-from cellhost.files import signature
 from cellhost.plugins import Plugins
-from cellhost.records import CellInfo, LoadError, Policy, RegistryChange, Source
+from cellhost.pool.runners import Crew
+from cellhost.pool.supervisor import Supervisor
+from cellhost.records.policies import Grant, Policy
+from cellhost.records.sources import CellInfo, LoadError, RegistryChange, Source
+from cellhost.records.specs import Description
 from cellhost.registry.descriptions import Descriptions
 from cellhost.registry.entry import Entry
+from cellhost.registry.installer import Installer
 from cellhost.registry.loading import Loaded, SourceLoader
 from cellhost.registry.publishing import patched, rebuilt
 from cellhost.registry.snapshot import Snapshot, Tool
 from cellhost.registry.sources import Sources
 from cellhost.sandbox.base import Sandbox
-from cellhost.sandbox.dependencies import Installer
 from cellhost.sandbox.policy import PolicyMaker, Remedy
-from cellhost.sandbox.runners import Crew
-from cellhost.sandbox.supervisor import Supervisor
 from cellhost.schema.tool import tool_name
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.model import Settings
-from cellhost.worker.protocol import Description, Grant
+from cellhost.system.cache import Cache
+from cellhost.system.environment import Environment
+from cellhost.system.files import signature
 
 if TYPE_CHECKING:
     from cellhost.host import Host

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS
+from cellhost.discovery.builtin import BUILTIN_CELLS, BUILTIN_SOURCES, RESERVED_TOOLS
 from cellhost.discovery.folder import builtin_origin
-from cellhost.records import LoadError, Source
+from cellhost.records.sources import LoadError, Source
 from cellhost.registry.snapshot import Tool
 from cellhost.settings.model import Settings
 from cellhost.settings.naming import listing_of, module_of, names_of
 
 _RANKS = {"builtin": 0, "folder": 1, "package": 2}
-BUILTIN_SOURCES = {*BUILTIN_CELLS, *RESERVED_TOOLS}
 _OWNERS = {tool: source for source, tool in BUILTIN_CELLS.items()} | {name: name for name in RESERVED_TOOLS}
 
 

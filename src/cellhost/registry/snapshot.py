@@ -5,11 +5,11 @@ from functools import cached_property
 
 import msgspec
 
-from cellhost.arguments.checking import Checker
-from cellhost.arguments.inference import parameter_names
 from cellhost.cell import CONTEXT_PARAMETERS
-from cellhost.records import CellInfo, LoadError, RegistryChange
-from cellhost.sandbox.runners import Runner
+from cellhost.pool.runners import Runner
+from cellhost.records.sources import CellInfo, LoadError, RegistryChange
+from cellhost.schema.checking import Checker
+from cellhost.schema.tool import parameter_names
 
 
 class Tool:

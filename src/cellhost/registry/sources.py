@@ -5,9 +5,10 @@ from operator import attrgetter, is_not
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cellhost.discovery.builtin import BUILTIN_SOURCES
 from cellhost.plugins import Plugins
-from cellhost.records import LoadError, Source
-from cellhost.registry.selection import BUILTIN_SOURCES, Selection, select
+from cellhost.records.sources import LoadError, Source
+from cellhost.registry.selection import Selection, select
 from cellhost.settings.model import Settings
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
 from cellhost.discovery.folder import may_affect
-from cellhost.files import signature
 from cellhost.registry.polling import Poller
 from cellhost.settings.model import Settings
+from cellhost.system.files import signature
 
 _POLL_SECONDS = 2.0
 _UNCLOSED_SECONDS = 0.1

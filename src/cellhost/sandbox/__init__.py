@@ -1,1 +1,1 @@
-"""The host's side of running a cell: its policy, the ways to start a worker, and the workers' upkeep."""
+"""A source's policy, and the backends that start its workers."""

@@ -7,11 +7,13 @@ from typing import Any
 
 import msgspec
 
-from cellhost.context import Call
 from cellhost.errors import CallError, Result
-from cellhost.records import Policy, Source
-from cellhost.worker import values
-from cellhost.worker.protocol import Boot, CellSpec, Description, Failure, Grant, Limits
+from cellhost.records import values
+from cellhost.records.calls import Call
+from cellhost.records.policies import Grant, Limits, Policy
+from cellhost.records.sources import Source
+from cellhost.records.specs import CellSpec, Description
+from cellhost.worker.protocol import Boot, Failure
 
 _decode_result = msgspec.json.Decoder(dict).decode
 

@@ -9,11 +9,12 @@ import sys
 import tempfile
 import threading
 
-from cellhost.environment import python_command
 from cellhost.hookspecs import hookimpl
-from cellhost.records import Policy, Source
+from cellhost.records.policies import Policy
+from cellhost.records.sources import Source
 from cellhost.sandbox.base import Sandbox, Worker, make_folders
 from cellhost.sandbox.remote import RemoteWorker
+from cellhost.system.environment import python_command
 from cellhost.worker import guard
 
 _TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP", "HOME", "USERPROFILE")

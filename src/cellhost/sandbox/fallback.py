@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cellhost.context import Approval
+from cellhost.records.calls import Approval
 from cellhost.sandbox.forked import why_unavailable
 from cellhost.settings import trust
 

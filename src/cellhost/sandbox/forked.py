@@ -12,16 +12,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from cellhost.context import Call
-from cellhost.environment import Environment, python_command
 from cellhost.errors import CallError, CellhostError, Result
 from cellhost.hookspecs import hookimpl
-from cellhost.records import Policy, Source
+from cellhost.records.calls import Call
+from cellhost.records.policies import Policy
+from cellhost.records.sources import Source
+from cellhost.records.specs import Description
 from cellhost.sandbox.base import Sandbox, Worker, make_folders
 from cellhost.sandbox.remote import RemoteWorker
+from cellhost.system.environment import Environment, python_command
 from cellhost.worker.channel import Channel
-from cellhost.worker.confine.order import INTERRUPT, SPARES, Ending, Order, Setup, Terms
-from cellhost.worker.protocol import Description, Kind
+from cellhost.worker.linux.order import INTERRUPT, SPARES, Ending, Order, Setup, Terms
+from cellhost.worker.protocol import Kind
 
 _ATTEMPTS = SPARES + 2
 _SERVER_SECONDS = 30.0
@@ -41,7 +43,7 @@ def why_unavailable() -> str | None:
 
 def landlock_abi() -> int:
     """The kernel's version of Landlock, or 0."""
-    from cellhost.worker.confine import landlock
+    from cellhost.worker.linux import landlock
 
     return landlock.abi_version()
 
@@ -49,7 +51,7 @@ def landlock_abi() -> int:
 def _lack() -> str | None:
     if sys.platform != "linux":
         return "Landlock is part of Linux"
-    from cellhost.worker.confine import kernel, seccomp
+    from cellhost.worker.linux import kernel, seccomp
 
     if not kernel.NUMBERS:
         return "the sandbox needs 64-bit Python on x86_64 or aarch64"
@@ -141,7 +143,7 @@ class ForkServer:
             on_failure.enter_context(control)
             theirs.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
             keeper = subprocess.Popen(
-                python_command("cellhost.worker.confine.keeper", environment.python_path),
+                python_command("cellhost.worker.linux.keeper", environment.python_path),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env={"TMPDIR": gettempdir()},

@@ -6,12 +6,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cellhost.cell import BaseCell, Running, running
-from cellhost.context import Call, cancelled
 from cellhost.errors import CallError, Result
-from cellhost.records import Policy, Source
+from cellhost.records.calls import Call, cancelled
+from cellhost.records.policies import Policy
+from cellhost.records.results import Progress
+from cellhost.records.sources import Source
+from cellhost.records.specs import Description
 from cellhost.sandbox.base import Sandbox, Worker, boot_message, decode_result, failure_error, make_folders
 from cellhost.sandbox.log import logger_in_host
-from cellhost.worker.protocol import Description, Failure, Progress, Request
+from cellhost.worker.protocol import Failure, Request
 
 if TYPE_CHECKING:
     import asyncio

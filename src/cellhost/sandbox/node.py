@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, cast
 import msgspec
 from msgspec.structs import replace
 
-from cellhost.cache import Cache
-from cellhost.context import Call
 from cellhost.discovery.distributions import installed
-from cellhost.environment import Environment, python_path
 from cellhost.errors import CellhostError, Result
-from cellhost.files import contains
-from cellhost.records import Policy, Source
+from cellhost.records.calls import Call
+from cellhost.records.policies import Grant, Policy
+from cellhost.records.results import Progress
+from cellhost.records.sources import Source
+from cellhost.records.specs import Description
 from cellhost.sandbox.forked import ForkServer
 from cellhost.sandbox.policy import PolicyMaker
 from cellhost.sandbox.readable import python_prefixes
 from cellhost.sandbox.remote import encode_request
 from cellhost.settings.model import SandboxSettings, Settings
-from cellhost.worker.protocol import Description, Grant, Progress, Request
+from cellhost.system.cache import Cache
+from cellhost.system.environment import Environment, python_path
+from cellhost.system.files import contains
+from cellhost.worker.protocol import Request
 
 if TYPE_CHECKING:
     from cellhost.host import Host

@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from cellhost.environment import PACKAGE_DIR, Environment
 from cellhost.errors import CellhostError
-from cellhost.files import contains
-from cellhost.records import Policy, Source
-from cellhost.sandbox.dependencies import folder_name
+from cellhost.records.policies import Grant, Policy
+from cellhost.records.sources import Source
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
 from cellhost.settings.grants import combined, command_line, in_words
 from cellhost.settings.model import Settings
 from cellhost.settings.reading import expand_variables
 from cellhost.settings.trust import REMEDY, trust_store
-from cellhost.worker.protocol import Grant
+from cellhost.system.environment import PACKAGE_DIR, Environment
+from cellhost.system.files import contains, digest
 
 _DEFAULT_MEMORY_MB = 2048
 _HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ") + (("SYSTEMROOT", "PATHEXT") if sys.platform == "win32" else ())
@@ -66,7 +65,7 @@ class PolicyMaker:
         if listed or grant != _NO_GRANT or settings.cells.get(source.name):
             self._check_out_of_reach(source)
         packages = (
-            (os.path.join(self._state, "packages", folder_name(source.requirements)),)
+            (os.path.join(self._state, "packages", _packages_folder(source.requirements)),)
             if isolated and source.requirements
             else ()
         )
@@ -234,6 +233,14 @@ class PolicyMaker:
             **dict.fromkeys((*self._private, str(trust_store().resolve())), "the host's state"),
             os.path.realpath(self._settings.components_dir): "the cells",
         }
+
+
+def _packages_folder(requirements: tuple[str, ...]) -> str:
+    """Cells that ask for the same packages share one folder, which none of them can write to."""
+    from sysconfig import get_platform
+
+    facts = [sys.implementation.cache_tag, get_platform(), *sorted(requirements)]
+    return digest(*(fact.encode() for fact in facts))
 
 
 def _outside(paths: Iterable[str], roots: Iterable[str]) -> tuple[str, ...]:

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from cellhost.environment import PACKAGE_DIR
-from cellhost.files import contains
 from cellhost.settings.model import FILE_NAME, STATE_FOLDER
+from cellhost.system.environment import PACKAGE_DIR
+from cellhost.system.files import contains
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store")
 _PROJECTS = ("/usr/src", "/usr/local/src", "/usr/app")

@@ -8,15 +8,18 @@ from typing import NoReturn
 
 import msgspec
 
-from cellhost.context import Call
 from cellhost.errors import CallError, Result
-from cellhost.records import Policy, Source
+from cellhost.records.calls import Call
+from cellhost.records.policies import MEGABYTE, Policy
+from cellhost.records.results import Progress
+from cellhost.records.sources import Source
+from cellhost.records.specs import Description
+from cellhost.records.values import to_json
 from cellhost.sandbox.base import Worker, WorkerGoneError, boot_message, decode_result, failure_error
 from cellhost.sandbox.log import WorkerLog
 from cellhost.sandbox.stack import split_stack
 from cellhost.worker.channel import Channel, FrameTooLargeError
-from cellhost.worker.protocol import MEGABYTE, Description, Failure, Kind, Progress
-from cellhost.worker.values import to_json
+from cellhost.worker.protocol import Failure, Kind
 
 _UNLOAD_SECONDS = 2.0
 _EXIT_SECONDS = 2.0

@@ -1,8 +1,8 @@
 """The default plugin that builds one command's schema from its signature and docstring."""
 
 from cellhost.hookspecs import hookimpl
+from cellhost.records.specs import CommandSpec, ParameterSpec, Schema
 from cellhost.schema.portable import map_subschemas, portable
-from cellhost.worker.protocol import CommandSpec, ParameterSpec, Schema
 
 
 @hookimpl

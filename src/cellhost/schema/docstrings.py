@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from cellhost.worker.protocol import CellSpec, CommandSpec
+from cellhost.records.specs import CellSpec, CommandSpec
 
 _MAX_LENGTH = 20_000
 _ARGUMENTS = r"Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments|参数"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cellhost.errors import CellhostError
-from cellhost.worker.protocol import Schema
+from cellhost.records.specs import Schema
 
 _MAX_NODES = 20_000
 _MAX_DEPTH = 40

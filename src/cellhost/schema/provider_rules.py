@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cellhost.records.policies import Limits
+from cellhost.records.specs import Schema
 from cellhost.schema.portable import has_type, map_subschemas
-from cellhost.worker.protocol import Limits, Schema
 
 _NOT_AT_ROOT = ("oneOf", "anyOf", "allOf", "enum", "not")
 

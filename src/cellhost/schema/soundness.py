@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from cellhost.errors import CellhostError
-from cellhost.worker.protocol import Schema
+from cellhost.records.specs import Schema
 
 _Type = Literal["string", "integer", "number", "boolean", "array", "object", "null"]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
+from cellhost.records.specs import Schema
 from cellhost.schema.portable import has_type
-from cellhost.worker.protocol import Schema
 
 _KEPT = {"type", "description", "enum", "properties", "required", "additionalProperties", "items", "anyOf"}
 _INEXPRESSIBLE = {"allOf", "oneOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"}

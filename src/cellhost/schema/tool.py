@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from cellhost.errors import CellhostError, shorten
-from cellhost.files import digest
 from cellhost.hookspecs import hookimpl
-from cellhost.records import Policy
+from cellhost.records.policies import Policy
+from cellhost.records.specs import CellSpec, Schema
 from cellhost.schema.docstrings import split
 from cellhost.schema.portable import unique
-from cellhost.worker.protocol import CellSpec, Schema
+from cellhost.system.files import digest
 
 HELP = "help"
 
@@ -40,6 +40,10 @@ def parameters_of(schema: Schema) -> dict[str, Schema]:
         for name, item in parameters_of(branch).items() if isinstance(branch, dict) else ():
             uses.setdefault(name, []).append(item)
     return {name: _either(items) for name, items in uses.items()} | own
+
+
+def parameter_names(spec: CellSpec) -> frozenset[str]:
+    return frozenset(name for command in spec.commands for name in parameters_of(command.schema or {}))
 
 
 @hookimpl

@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from cellhost.errors import SettingsError
-from cellhost.files import write_atomically
 from cellhost.settings import trust
 from cellhost.settings.model import FILE_NAME, STATE_FOLDER, Settings, source_name
 from cellhost.settings.reading import compose, parse, read_text
+from cellhost.system.files import write_atomically
 
 _BOM = "\ufeff"
 _PLAIN = re.compile(r"(?!(?:true|false|yes|no|on|off|null|y|n)\Z)[^\W\d][\w./-]*\Z", re.IGNORECASE)

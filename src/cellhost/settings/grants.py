@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cellhost.worker.protocol import Grant
+from cellhost.records.policies import Grant
 
 if TYPE_CHECKING:
     from cellhost.settings.editing import SettingsEditor

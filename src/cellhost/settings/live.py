@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cellhost.context import Answer, Approval
 from cellhost.errors import SettingsError
-from cellhost.records import LoadError
+from cellhost.records.calls import Answer, Approval
+from cellhost.records.policies import Grant
+from cellhost.records.sources import LoadError
 from cellhost.settings import trust
 from cellhost.settings.grants import combined
 from cellhost.settings.model import FILE_NAME, Settings
 from cellhost.settings.reading import parse, read_text
-from cellhost.worker.protocol import Grant
 
 
 class LiveSettings:

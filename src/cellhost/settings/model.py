@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from cellhost.worker.protocol import Grant, Limits
+from cellhost.records.policies import Grant, Limits
 
 FILE_NAME = "settings.yaml"
 STATE_FOLDER = ".cellhost"

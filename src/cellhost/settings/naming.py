@@ -1,8 +1,8 @@
 """How the settings name a cell."""
 
-from cellhost.records import CellInfo
+from cellhost.records.sources import CellInfo
+from cellhost.records.specs import CommandSpec
 from cellhost.settings.model import Settings
-from cellhost.worker.protocol import CommandSpec
 
 
 def listing_of(cell: CellInfo) -> str:

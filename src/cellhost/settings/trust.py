@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from cellhost.files import digest
+from cellhost.records.policies import Grant
 from cellhost.settings.model import Settings
-from cellhost.worker.protocol import Grant
+from cellhost.system.files import digest
 
 REMEDY = "If you trust this folder, run `cellhost trust` in it, or name it with --home."
 _TRUSTED = "trusted"

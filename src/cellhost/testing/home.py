@@ -11,9 +11,9 @@ import msgspec
 
 from cellhost.errors import Result
 from cellhost.host import Host
+from cellhost.records.policies import Grant
+from cellhost.records.values import to_json
 from cellhost.settings.editing import edit_settings
-from cellhost.worker.protocol import Grant
-from cellhost.worker.values import to_json
 
 
 class TemporaryHome(ExitStack):

@@ -13,8 +13,8 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 import msgspec
 
 from cellhost.cell import BaseCell
-from cellhost.context import Approval
 from cellhost.errors import CallError, CellhostError, shorten
+from cellhost.records.calls import Approval
 from cellhost.toolkit.chat_api import MIB, transfer_seconds
 from cellhost.toolkit.config import read_config
 from cellhost.toolkit.downloads import Downloads

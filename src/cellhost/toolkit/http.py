@@ -22,8 +22,8 @@ from typing import IO, Any, Self
 import httpx2
 import tenacity
 
-from cellhost.context import Cancellation, cancelled
 from cellhost.errors import CallError, ErrorType, shorten
+from cellhost.records.calls import Cancellation, cancelled
 from cellhost.toolkit.addresses import AddressRefused, Guard
 from cellhost.toolkit.redaction import Redactor
 from cellhost.toolkit.transport import Cutoff, GuardedTransport

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from cellhost.context import Call
+from cellhost.records.calls import Call
 
 _WHO_AND_WHERE = ("platform", "user_id", "group_id", "guild_id", "channel_id", "target_id")
 

@@ -11,11 +11,11 @@ from unicodedata import normalize
 
 import msgspec
 
+from cellhost.authoring.layout import SKILLS
 from cellhost.discovery.builtin import builtin_dir
 from cellhost.errors import CallError, CellhostError, did_you_mean, shorten
-from cellhost.files import signature, write_atomically
 from cellhost.settings.model import Settings
-from cellhost.toolkit.layout import SKILLS
+from cellhost.system.files import signature, write_atomically
 
 FILE_NAMES = ("SKILL.md", "skill.md")
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import httpx2
 
-from cellhost.context import Cancellation
+from cellhost.records.calls import Cancellation
 from cellhost.toolkit.addresses import Guard
 
 

@@ -12,12 +12,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from cellhost.authoring.changes import Change, NewFolder, change_cells, touches_cells
 from cellhost.cell import BaseCell
 from cellhost.errors import CallError, Result
-from cellhost.toolkit.changes import Change, NewFolder, change_cells, touches_cells
+from cellhost.records.policies import MEGABYTE
 from cellhost.tools import text
 from cellhost.tools.places import Place, Places
-from cellhost.worker.protocol import MEGABYTE
 
 Count = Annotated[int, Meta(ge=0)]
 

@@ -8,12 +8,12 @@ from contextlib import closing
 
 import msgspec
 
-from cellhost.context import Call
 from cellhost.errors import CallError, CellhostError, Result
+from cellhost.records.calls import Call
+from cellhost.records.results import Progress
 from cellhost.sandbox.base import Sandbox, Worker
 from cellhost.toolkit.rights import Rights
 from cellhost.tools.shell_job import Output, ShellJob
-from cellhost.worker.protocol import Progress
 
 _KEPT_FINISHED = 200
 _MAX_LINE = 1 << 18

@@ -4,10 +4,10 @@ import os
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from cellhost.authoring.layout import SKILLS
 from cellhost.discovery.builtin import builtin_dir
 from cellhost.errors import CallError, shorten
 from cellhost.settings.model import Settings
-from cellhost.toolkit.layout import SKILLS
 from cellhost.toolkit.paths import Root, real_path
 
 _CELLS = "components"

@@ -9,13 +9,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from cellhost.cell import BaseCell
-from cellhost.context import Approval, Call, cancelled
 from cellhost.errors import CallError, Result, shorten
-from cellhost.records import Source
+from cellhost.records.calls import Approval, Call, cancelled
+from cellhost.records.results import Progress
+from cellhost.records.sources import Source
 from cellhost.toolkit.display import printable
 from cellhost.tools import shell_job
 from cellhost.tools.jobs import Job, Jobs
-from cellhost.worker.protocol import Progress
 
 # The name brings `grants.shell`. The kind keeps a command out of this tool's own data folder.
 _SOURCE = Source(name="shell", origin="shell-job", kind="job", module=shell_job.__name__)

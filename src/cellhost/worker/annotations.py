@@ -19,7 +19,7 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 import msgspec
 
-from cellhost.worker.protocol import Schema
+from cellhost.records.specs import Schema
 
 _SCALARS = {str: "string", int: "integer", bool: "boolean", type(None): "null"}
 _PYDANTIC_MODULES = ("pydantic", "annotated_types")

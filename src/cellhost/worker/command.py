@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from cellhost.cell import CONTEXT_PARAMETERS, ContextInjector, hides_signature
 from cellhost.errors import CallError, CellhostError, shorten
+from cellhost.records.specs import CommandSpec, ParameterSpec
 from cellhost.worker.annotations import Codec, codec_for, json_default, resolve
-from cellhost.worker.protocol import CommandSpec, ParameterSpec, Request
+from cellhost.worker.protocol import Request
 
 
 class Command:

@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 
 from cellhost.errors import CallError, CellhostError, shorten
+from cellhost.records.policies import Grant
+from cellhost.records.specs import Problem, Stage
+from cellhost.records.values import to_json
 from cellhost.worker.importer import PACKAGE
-from cellhost.worker.protocol import Boot, Failure, Grant, Problem, Stage
+from cellhost.worker.protocol import Boot, Failure
 from cellhost.worker.refusals import Refusals
-from cellhost.worker.values import to_json
 
 _MAX_FRAMES = 10
 _MAX_MESSAGE = 4000

@@ -20,12 +20,12 @@ from itertools import count
 import msgspec
 
 from cellhost.worker.channel import Channel
-from cellhost.worker.confine import broker, folders, kernel, processes
-from cellhost.worker.confine.family import Family
-from cellhost.worker.confine.order import INTERRUPT, SPARES, Ending, Setup, Terms
-from cellhost.worker.confine.rehearsal import PLAIN, VARIED, rehearse
-from cellhost.worker.confine.scales import Scales
-from cellhost.worker.confine.spare import Mould
+from cellhost.worker.linux import broker, folders, kernel, processes
+from cellhost.worker.linux.family import Family
+from cellhost.worker.linux.order import INTERRUPT, SPARES, Ending, Setup, Terms
+from cellhost.worker.linux.rehearsal import PLAIN, VARIED, rehearse
+from cellhost.worker.linux.scales import Scales
+from cellhost.worker.linux.spare import Mould
 
 _MAX_TERMS = 1 << 17
 _MAX_DESCRIPTORS = 1 << 16

@@ -12,11 +12,12 @@ import msgspec
 
 from cellhost.cell import BaseCell, CommandNotFoundError, Running, commands_of, running
 from cellhost.errors import CellhostError
-from cellhost.worker import values
+from cellhost.records import values
+from cellhost.records.specs import BACKGROUND, CellSpec, Description, Problem, Stage
 from cellhost.worker.command import Command
 from cellhost.worker.failures import Explainer
 from cellhost.worker.importer import PACKAGE, SourceImporter
-from cellhost.worker.protocol import BACKGROUND, Boot, CellSpec, Description, Failure, Problem, Request, Stage
+from cellhost.worker.protocol import Boot, Failure, Request
 
 _log = logging.getLogger("cellhost")
 

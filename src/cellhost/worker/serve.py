@@ -18,12 +18,14 @@ from typing import Any, NoReturn, TextIO
 import msgspec
 
 from cellhost.cell import Running
+from cellhost.records.results import Progress
+from cellhost.records.specs import Description
+from cellhost.records.values import to_json
 from cellhost.worker.channel import Channel
 from cellhost.worker.importer import PACKAGE
 from cellhost.worker.logs import forward_logs
-from cellhost.worker.protocol import Boot, Description, Failure, Kind, Progress, Request
+from cellhost.worker.protocol import Boot, Failure, Kind, Request
 from cellhost.worker.runtime import Runtime
-from cellhost.worker.values import to_json
 
 _decode_boot = msgspec.json.Decoder(Boot).decode
 _decode_request = msgspec.json.Decoder(Request).decode

@@ -4,16 +4,17 @@ from typing import Any
 import click
 import msgspec
 
-from cellhost.arguments.mending import types_of
 from cellhost.cli.grant_flags import check_paths_exist, grant_flags
 from cellhost.cli.hosting import ask_except_installs, find_source, open_host
 from cellhost.cli.output import print_json
 from cellhost.errors import is_failure
-from cellhost.records import CellInfo
+from cellhost.records.policies import Grant
+from cellhost.records.results import Progress
+from cellhost.records.sources import CellInfo
+from cellhost.schema.coercion import types_of
 from cellhost.schema.portable import json_type
 from cellhost.schema.tool import parameters_of
 from cellhost.toolkit.display import printable
-from cellhost.worker.protocol import Grant, Progress
 
 
 @click.command("call")

@@ -11,9 +11,9 @@ from cellhost.cli.hosting import open_host
 from cellhost.cli.listing import overview
 from cellhost.cli.output import plain_console, print_json
 from cellhost.cli.terminal import ask_at_terminal
-from cellhost.context import Answer, Approval
 from cellhost.host import Host
-from cellhost.records import RegistryChange
+from cellhost.records.calls import Answer, Approval
+from cellhost.records.sources import RegistryChange
 
 
 @click.command("dev")

@@ -96,7 +96,7 @@ def _examine(report: _Report) -> Iterator[_Outcome]:
 
 
 def _limits_of_the_kernel(abi: int) -> list[str]:
-    from cellhost.worker.confine import landlock
+    from cellhost.worker.linux import landlock
 
     limits = {
         landlock.REFER_ABI: "a cell can't rename a file into another folder (shutil.move copies it instead)",

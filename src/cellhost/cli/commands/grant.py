@@ -3,15 +3,15 @@ import click
 from cellhost.cli.grant_flags import check_paths_exist, grant_flags
 from cellhost.cli.hosting import ask_except_installs, find_source, open_host, require_trust
 from cellhost.cli.terminal import ask_at_terminal
-from cellhost.context import Approval
 from cellhost.errors import CellhostError
 from cellhost.host import Host
-from cellhost.records import Source
+from cellhost.records.calls import Approval
+from cellhost.records.policies import Grant
+from cellhost.records.sources import Source
 from cellhost.settings import grants
 from cellhost.settings.editing import edit_settings
 from cellhost.settings.model import source_name
 from cellhost.toolkit.display import printable
-from cellhost.worker.protocol import Grant
 
 
 @click.command("grant")

@@ -6,15 +6,15 @@ from typing import Any
 import click
 import msgspec
 
-from cellhost.arguments.checking import expected
 from cellhost.cli.hosting import ask_except_installs, find_source, open_host
 from cellhost.cli.listing import where_it_runs
 from cellhost.cli.output import json_option, print_json, show, table
 from cellhost.host import Host
-from cellhost.records import CellInfo
+from cellhost.records.policies import Grant
+from cellhost.records.sources import CellInfo
+from cellhost.schema.checking import expected
 from cellhost.schema.tool import parameters_of
 from cellhost.settings.grants import in_words
-from cellhost.worker.protocol import Grant
 
 _LOG_LINES = 15
 

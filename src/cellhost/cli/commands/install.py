@@ -2,8 +2,8 @@ import click
 
 from cellhost.cli.hosting import find_source, open_host
 from cellhost.cli.terminal import ask_at_terminal
-from cellhost.context import Answer, Approval
 from cellhost.errors import CellhostError
+from cellhost.records.calls import Answer, Approval
 from cellhost.settings.model import source_name
 
 

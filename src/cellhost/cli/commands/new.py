@@ -5,10 +5,10 @@ from string import Template
 
 import click
 
+from cellhost.authoring.templates import cell_name_for, class_name_for
 from cellhost.cli.hosting import home_folder
 from cellhost.errors import CellhostError
 from cellhost.settings.grants import cellhost_command
-from cellhost.toolkit.templates import cell_name_for, class_name_for
 
 _CELL = '''\
 from cellhost import BaseCell

@@ -8,7 +8,7 @@ from cellhost.cli.agent_options import agent_options, open_agent
 from cellhost.cli.hosting import open_host
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import CellhostError
-from cellhost.worker.protocol import MEGABYTE
+from cellhost.records.policies import MEGABYTE
 
 if TYPE_CHECKING:
     from cellhost.agent import RunResult

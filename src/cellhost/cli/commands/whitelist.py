@@ -1,9 +1,9 @@
 import click
 
+from cellhost.authoring.whitelist import add_to_whitelist, remove_from_whitelist
 from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
 from cellhost.cli.output import json_option, print_json, show, table
 from cellhost.discovery.builtin import BUILTIN_CELLS
-from cellhost.toolkit.whitelist import add_to_whitelist, remove_from_whitelist
 
 
 @click.group("whitelist")

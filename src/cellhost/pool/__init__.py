@@ -1,0 +1,1 @@
+"""The queues of calls, their deadlines, and the upkeep of workers."""

@@ -1,0 +1,58 @@
+"""What a source may do: its grants, the limits on sizes, and the policy that they add up to."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+MEGABYTE = 1 << 20
+
+
+class Grant(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Rights beyond a cell's default policy."""
+
+    network: bool = False
+    env: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    timeout: Annotated[float, Meta(gt=0)] | None = None
+    memory_mb: Annotated[int, Meta(gt=0)] | None = None
+
+
+class Limits(Struct, frozen=True, forbid_unknown_fields=True):
+    """The sizes past which input is refused."""
+
+    arguments_mb: Annotated[float, Meta(gt=0, le=2000)] = 16
+    result_mb: Annotated[float, Meta(gt=0, le=2000)] = 64
+    nesting: Annotated[int, Meta(ge=2, le=200)] = 100
+    source_mb: Annotated[float, Meta(gt=0)] = 5
+    description_chars: Annotated[int, Meta(ge=100)] = 1024
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """What a source's workers may do, resolved from the defaults and its grants. Paths are absolute."""
+
+    backend: str
+    """The sandbox that the settings ask for."""
+    trusted: bool
+    """Whether the source runs in the host."""
+    system: tuple[str, ...]
+    """Paths that every cell may read: programs, libraries and Python's environment."""
+    read: tuple[str, ...]
+    write: tuple[str, ...]
+    network: bool
+    env: dict[str, str]
+    """A worker's whole environment."""
+    memory_mb: int
+    timeout: float
+    load_timeout: float
+    idle_timeout: float
+    home: str
+    workspace: str
+    data_dir: str
+    log_file: str
+    config: dict[str, Any]
+    limits: Limits
+    python_path: tuple[str, ...]
+    """Where a worker's interpreter finds the host's packages."""
+    extra_path: tuple[str, ...] = ()
+    """The folders of the source's own packages, which come first. They are in `read` too."""

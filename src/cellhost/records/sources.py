@@ -1,0 +1,77 @@
+"""Where cells come from, and what the registry makes of them."""
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from cellhost.records.policies import Policy
+from cellhost.records.specs import CellSpec, Stage
+
+if TYPE_CHECKING:
+    from cellhost.sandbox.base import Sandbox
+
+
+class LoadError(Struct, frozen=True):
+    """Why something isn't served. `source` is a `Source.origin`, a plugin's name or settings.yaml."""
+
+    source: str
+    stage: Stage
+    message: str
+
+    def __str__(self) -> str:
+        place = "" if self.message.startswith(self.source) else f"{self.source}: "
+        return f"{place}{self.message} [{self.stage}]"
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    """Something that defines cells, and how to import it."""
+
+    name: str
+    """The name of the file, folder or entry point. `whitelist`, `grants` and `cells` go by it."""
+    origin: str
+    """Where it comes from, in words that tell it from every other source."""
+    module: str = ""
+    class_name: str | None = None
+    """The one class to load. None loads every public cell in the module."""
+    kind: str = "plugin"
+    """`builtin`, `folder`, `package`, or a word of the discovering plugin's."""
+    revision: str = ""
+    """The source is loaded again when this changes, so it must cover `files`."""
+    root: str = ""
+    files: dict[str, bytes] = {}
+    """The modules of the package `components`, by path under `root`. Empty for an installed module."""
+    read: tuple[str, ...] = ()
+    """Its own files and folders, which its workers may read."""
+    requirements: tuple[str, ...] = ()
+    """The packages that its PEP 723 block asks for."""
+    sandbox: "Sandbox | None" = None
+    """Its own way to run, in place of `cellhost_open_sandbox`."""
+    error: str | None = None
+    """Why this revision can't load. The last good one serves meanwhile."""
+    pending: bool = False
+    """Whether `error` only says that the source is still starting, so that it is worth a short wait."""
+
+
+class CellInfo(Struct, frozen=True, kw_only=True):
+    """A cell that the host serves."""
+
+    name: str
+    """The tool's name: `spec.name`, made legal for providers."""
+    spec: CellSpec
+    source: Source
+    policy: Policy
+    definition: dict[str, Any]
+    confined: bool
+    load_error: str | None = None
+    """Why the newest edit isn't the version that serves."""
+    unavailable: str | None = None
+    """What to set before the cell can work. Until then it stays out of `Host.tools()`."""
+
+
+class RegistryChange(Struct, frozen=True):
+    """The names of the tools that one new version touched. All are empty if only the errors changed."""
+
+    version: int
+    added: tuple[str, ...] = ()
+    updated: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()

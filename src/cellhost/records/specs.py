@@ -1,0 +1,73 @@
+"""A source as a worker describes it: its cells, their commands, and what failed to load."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from cellhost.records.policies import Grant
+
+Schema = dict[str, Any]
+
+
+Stage = Literal[
+    "plugin", "settings", "discover", "install", "sandbox", "import", "init", "describe", "schema", "register"
+]
+
+
+BACKGROUND = "(background)"
+"""The command that stands for `run_in_background`. No method can have this name."""
+
+
+class ParameterSpec(Struct, frozen=True, omit_defaults=True):
+    """One parameter of a command. `schema` is the JSON Schema of its type, with its default if it has one."""
+
+    name: str
+    schema: Schema
+    required: bool = False
+    description: str = ""
+
+
+class CommandSpec(Struct, frozen=True, omit_defaults=True):
+    """One command. `summary` is the docstring's opening paragraph.
+
+    `schema` is the whole command's JSON Schema. A source that already has one, such as an MCP server, sets
+    it in place of `parameters`. Otherwise the host fills it in from `cellhost_build_schema`.
+    """
+
+    name: str
+    docstring: str = ""
+    parameters: tuple[ParameterSpec, ...] = ()
+    needs_approval: bool = False
+    summary: str = ""
+    schema: Schema | None = None
+
+
+class CellSpec(Struct, frozen=True, omit_defaults=True):
+    """A cell as plain data. `class_name` tells it from the other cells of its source."""
+
+    name: str
+    class_name: str
+    docstring: str = ""
+    commands: tuple[CommandSpec, ...] = ()
+    concurrency: Annotated[int, Meta(ge=1)] = 1
+    needs: Grant = Grant()
+    credentials: dict[str, str] = {}
+    resources: dict[str, float] = {}
+    background: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class Problem(Struct, frozen=True, omit_defaults=True):
+    """Why a source, or one class in it, didn't load. `wanted` is a grant that would have let it."""
+
+    stage: Stage
+    message: str
+    wanted: Grant | None = None
+
+
+class Description(Struct, frozen=True, omit_defaults=True):
+    """What a worker found. `imported` lists the editable files that it read, which can outdate it."""
+
+    cells: tuple[CellSpec, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    imported: tuple[str, ...] = ()

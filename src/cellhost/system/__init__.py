@@ -1,0 +1,1 @@
+"""Plumbing for files, the cache and Python's environment."""

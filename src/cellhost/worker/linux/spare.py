@@ -1,0 +1,136 @@
+"""A worker's start: it does what it can ahead of time, waits for its order, and confines itself."""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+from importlib.machinery import PathFinder
+from time import monotonic
+from typing import NoReturn
+
+import msgspec
+
+from cellhost.worker.channel import Channel
+from cellhost.worker.linux import filters, kernel, landlock, seccomp
+from cellhost.worker.linux.order import Order, Setup
+from cellhost.worker.linux.rehearsal import PLAIN, rehearse
+from cellhost.worker.linux.site import sitecustomize
+from cellhost.worker.serve import serve
+
+_WIRE = 3
+_RESOLVER_FILES = ("/etc/resolv.conf", "/etc/hosts")
+_FRESH_SECONDS = 2.0
+_QUIET_SECONDS = 0.01
+_decode_order = msgspec.json.Decoder(Order).decode
+
+
+class Mould:
+    """What the server prepares once, and the filter that it takes on, for every worker to inherit."""
+
+    def __init__(self, setup: Setup) -> None:
+        os.environ.clear()
+        os.environ["PYTHONPATH"] = os.path.dirname(sitecustomize.__file__)
+        self._system = setup.system
+        self._landlock = landlock.Landlock(setup.abi)
+        seccomp.install(filters.server_filter(setup.abi))
+        self._filter = filters.worker_filter(setup.abi)
+        self._offline_filter = filters.offline_filter()
+        self._rules: list[landlock.Rule] = []
+        self._fresh_until = 0.0
+        self._unlistable = _unlistable(setup.system)
+
+    def refresh(self) -> None:
+        """Open the system's paths again now and then, since a rule names a file and not whatever replaces it."""
+        if monotonic() > self._fresh_until:
+            for rule in self._rules:
+                os.close(rule.fd)
+            self._rules = self._system_rules(self._system)
+            self._fresh_until = monotonic() + _FRESH_SECONDS
+
+    def become_worker(self, wire: socket.socket, log: int, handover: socket.socket, temp: str) -> NoReturn:
+        """Run in a new fork of the server. The broker's end of the filter goes back over `handover`."""
+        try:
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            ruleset = self._prepare(wire, handover, temp)
+            if not select.select([_WIRE], [], [], _QUIET_SECONDS)[0]:
+                rehearse(PLAIN)  # It copies the pages that a load writes to, while nobody waits.
+            channel = Channel(_WIRE, _WIRE)
+            self._confine(_decode_order(channel.receive()[-1]), ruleset, temp)
+        except (EOFError, ConnectionError):
+            os._exit(0)
+        except BaseException as error:
+            os.write(2, f"The worker couldn't confine itself: {error!r}. Try `cellhost doctor`.\n".encode())
+            os._exit(1)
+        serve(channel)
+
+    def _system_rules(self, system: tuple[str, ...]) -> list[landlock.Rule]:
+        return self._landlock.rules(system, landlock.READ) + self._landlock.rules([os.devnull], landlock.WRITE)
+
+    def _prepare(self, wire: socket.socket, handover: socket.socket, temp: str) -> int:
+        """Gives the ruleset so far. No other descriptor of the server's stays open."""
+        os.setsid()
+        kernel.prctl(kernel.SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        with contextlib.suppress(OSError):  # If the machine runs out of memory, cells go first.
+            os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
+        os.environ["TMPDIR"] = os.environ["HOME"] = temp
+        ruleset = self._landlock.ruleset(self._rules + self._landlock.rules([temp], landlock.WRITE))
+        socket.send_fds(handover, [b"."], [seccomp.install_with_listener(self._filter)])
+        os.dup2(wire.fileno(), _WIRE, inheritable=False)
+        os.dup2(ruleset, _WIRE + 1)
+        kernel.close_from(_WIRE + 2)
+        return _WIRE + 1
+
+    def _confine(self, order: Order, ruleset: int, temp: str) -> None:
+        if order.system is not None:
+            ruleset = self._landlock.ruleset(self._system_rules(order.system))
+            landlock.add(ruleset, self._landlock.rules([temp], landlock.WRITE))
+        # The resolver's files may have been replaced while this worker waited.
+        read = order.read + _RESOLVER_FILES if order.network else order.read
+        landlock.add(ruleset, self._landlock.rules(read, landlock.READ))
+        landlock.add(ruleset, self._landlock.rules(order.terms.write, landlock.WRITE))
+        landlock.add(ruleset, self._landlock.exact_rules(order.granted_read, landlock.READ))
+        landlock.add(ruleset, self._landlock.exact_rules(order.terms.granted_write, landlock.WRITE))
+        self._keep_listings()
+        try:
+            os.chdir(order.workspace)
+        except OSError:
+            os.chdir(temp)
+        if granted := order.env.pop("PYTHONPATH", ""):
+            os.environ["PYTHONPATH"] += os.pathsep + granted
+        os.environ.update(order.env)
+        _cap(resource.RLIMIT_DATA, order.terms.memory_mb << 20)
+        _cap(resource.RLIMIT_STACK, order.terms.memory_mb << 20)
+        if not order.network:
+            seccomp.install(self._offline_filter)
+        landlock.enforce(ruleset)
+        kernel.close_from(_WIRE + 1)
+
+    def _keep_listings(self) -> None:
+        """Python lists a folder to import from it, which it soon can't where only pieces are readable."""
+        for entry in self._unlistable:
+            PathFinder.find_spec("-", [entry])
+            if finder := sys.path_importer_cache.get(entry):
+                vars(finder)["_fill_cache"] = lambda: None
+
+
+def _unlistable(system: tuple[str, ...]) -> list[str]:
+    """The folders that Python imports from and that are readable only in pieces, such as a package around the home."""
+    roots = tuple(os.path.realpath(root) + "/" for root in system if os.path.isdir(root))
+    folders = set()
+    for entry in sys.path:
+        if not (real := os.path.realpath(entry) + "/").startswith(roots):
+            folders.add(entry)
+            for piece in system:
+                while (piece := os.path.dirname(piece)).startswith(real) and piece != real:
+                    folders.add(os.path.join(entry, piece.removeprefix(real)))
+    return sorted(folders)
+
+
+def _cap(kind: int, most: int) -> None:
+    soft, hard = (most if limit == resource.RLIM_INFINITY else min(limit, most) for limit in resource.getrlimit(kind))
+    resource.setrlimit(kind, (soft, hard))
