@@ -10,10 +10,10 @@ from cellhost.agent.events import (
     StopReason,
     TextDelta,
     ToolsChanged,
-    Usage,
 )
 from cellhost.agent.failures import ModelError
 from cellhost.agent.loop import AgentLoop
+from cellhost.records.models import Usage
 
 __all__ = [
     "AgentLoop",

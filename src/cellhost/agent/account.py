@@ -2,7 +2,7 @@
 
 import threading
 
-from cellhost.agent.events import Usage
+from cellhost.records.models import Usage
 
 
 class Account:

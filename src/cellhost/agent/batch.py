@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 
-from cellhost.agent import threads
 from cellhost.agent.calls import Wanted
 from cellhost.agent.events import CallFinished, CallStarted, Emit
 from cellhost.errors import CallError, Result
+from cellhost.models import waiting
 from cellhost.records.calls import Cancellation, cancelled
 from cellhost.records.values import to_json
 from cellhost.registry.snapshot import Snapshot
@@ -52,10 +52,10 @@ class Batch:
     def messages(self) -> bytes:
         return b",".join([self._reply, *self._results.values()])
 
-    def run(self, snapshot: Snapshot, helper: threads.Helper) -> list[CallFinished]:
+    def run(self, snapshot: Snapshot, helper: waiting.Waiter) -> list[CallFinished]:
         try:
             helper.run(lambda: self._run_lanes(snapshot, helper.cancellation), _GRACE_SECONDS)
-        except threads.RunCancelledError:  # A cell in the host can't be stopped, only left behind.
+        except waiting.RunCancelledError:  # A cell in the host can't be stopped, only left behind.
             with self._lock:
                 for call in self._calls:
                     self._finish(call, _UNFINISHED if call.id in self._started else cancelled().result, 0)
@@ -66,7 +66,7 @@ class Batch:
         for position, call in enumerate(self._calls):
             lanes.setdefault(call.tool if _runs_in_order(snapshot, call.tool) else position, []).append(call)
         first, *others = lanes.values()
-        running = [threads.start(partial(self._run_lane, lane, cancellation)) for lane in others]
+        running = [waiting.start(partial(self._run_lane, lane, cancellation)) for lane in others]
         self._run_lane(first, cancellation)
         for lane in running:
             lane.result()

@@ -11,10 +11,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from cellhost.agent import threads
 from cellhost.agent.failures import BadReplyError, ModelError, address_of, explain, missing_key
 from cellhost.agent.replies import Reply
 from cellhost.errors import CellhostError
+from cellhost.models import waiting
 from cellhost.records.calls import Cancellation
 from cellhost.records.values import to_json
 
@@ -116,7 +116,7 @@ class Endpoint:
         body: bytes,
         stream: bool,
         reply: Reply,
-        helper: threads.Helper,
+        helper: waiting.Waiter,
         loop: "AbstractEventLoop | None",
     ) -> None:
         """Fill in `reply`, or raise `ModelError` or `RunCancelledError`. `loop` is the run's own, if it has one."""
@@ -129,12 +129,12 @@ class Endpoint:
             if not self._is_async:
                 helper.run(lambda: self._post(post, options, reply, helper.cancellation))
             elif self._can_copy and not (loop and loop is self.event_loop and loop.is_running()):
-                threads.wait_async(self._post_apart(post, options, reply), loop, helper.cancellation)
+                waiting.wait_async(self._post_apart(post, options, reply), loop, helper.cancellation)
             else:
                 loop = loop or self.event_loop
                 if not (loop and loop.is_running()):  # A kept connection would outlive this request's loop.
                     options["headers"] = {**(options.get("headers") or {}), "Connection": "close"}
-                threads.wait_async(_post_async(self.client, post, options, reply), loop, helper.cancellation)
+                waiting.wait_async(_post_async(self.client, post, options, reply), loop, helper.cancellation)
         except self._failures as error:
             raise explain(error, self.client, form.model) from None
 
@@ -148,7 +148,7 @@ class Endpoint:
                 return reply.take_whole(response.text)
             for event in EventSource(response, max_event_size=None):
                 if stop.cancelled:
-                    raise threads.RunCancelledError
+                    raise waiting.RunCancelledError
                 reply.take_chunk(event.data)
             reply.finish()
         finally:

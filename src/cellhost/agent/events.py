@@ -6,27 +6,9 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from cellhost.errors import Result
+from cellhost.records.models import Usage
 
 StopReason = Literal["done", "max_steps", "max_total_tokens", "cancelled", "length", "content_filter", "broken_calls"]
-
-
-class Usage(Struct, frozen=True):
-    """Tokens, as the server counted them. `input_tokens` includes `cached_tokens`."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-
-    @property
-    def total_tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cached_tokens + other.cached_tokens,
-        )
 
 
 class TextDelta(Struct, frozen=True, tag="text"):

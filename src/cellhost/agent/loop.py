@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import msgspec
 
-from cellhost.agent import threads
 from cellhost.agent.account import Account
 from cellhost.agent.catalog import Catalog
 from cellhost.agent.conversations import Conversations
@@ -18,6 +17,7 @@ from cellhost.agent.events import Emit, Event, RunResult
 from cellhost.agent.turn import Prompt, Turn
 from cellhost.errors import CellhostError
 from cellhost.host import Host
+from cellhost.models import waiting
 from cellhost.records.calls import Answer, Approval, Call, Cancellation
 from cellhost.settings.model import ModelSettings
 
@@ -81,6 +81,8 @@ class AgentLoop:
         self.host = host
         self.depth: int = parent.depth + 1 if parent else 0
         """How many loops stand above this one."""
+        self.run_id: str = parent.run_id if parent else ""
+        """In a call's `parent`, tells a run that has no session from every other."""
         self.system_prompt = system_prompt
         self.tools = caller.narrow([tools] if isinstance(tools, str) else tools)
         self.approve = approve or caller.approve
@@ -131,7 +133,7 @@ class AgentLoop:
         self._endpoint.check_may_block()
         turn = self._turn(prompt, options)
         events: SimpleQueue[Event | Future[RunResult]] = SimpleQueue()
-        running = threads.start(lambda: self._run(turn, options, events.put, stream=True))
+        running = waiting.start(lambda: self._run(turn, options, events.put, stream=True))
         running.add_done_callback(events.put)
         try:
             while not isinstance(event := events.get(), Future):
@@ -166,7 +168,7 @@ class AgentLoop:
             with suppress(RuntimeError):  # The event loop may close before a cancelled run has ended.
                 loop.call_soon_threadsafe(events.put_nowait, event)
 
-        running = threads.start(lambda: self._run(turn, options, put if stream else None, stream))
+        running = waiting.start(lambda: self._run(turn, options, put if stream else None, stream))
         running.add_done_callback(put)
         try:
             while not isinstance(event := await events.get(), Future):
@@ -192,7 +194,7 @@ class AgentLoop:
 
     def _run(self, turn: Turn, options: RunOptions, emit: Emit | None, stream: bool) -> RunResult:
         outer = options.get("cancellation") or (self._caller.cancellation if self._caller else Cancellation())
-        with threads.on_cancel(outer, turn.cancellation.cancel):
+        with waiting.on_cancel(outer, turn.cancellation.cancel):
             return turn.run(emit, stream)
 
     def _as_parent(self, account: Account, client_loop: "AbstractEventLoop | None") -> "AgentLoop":

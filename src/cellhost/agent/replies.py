@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from cellhost.agent.events import Usage
 from cellhost.agent.failures import BadReplyError
+from cellhost.records.models import Usage
 
 Json = dict[str, Any]
 

@@ -7,27 +7,18 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from cellhost.agent import prompt as prompts
-from cellhost.agent import threads
 from cellhost.agent.account import Account
 from cellhost.agent.batch import Batch
 from cellhost.agent.calls import Wanted, assistant_message, read_calls
-from cellhost.agent.events import (
-    CallFinished,
-    CallProgress,
-    Emit,
-    RunResult,
-    StopReason,
-    TextDelta,
-    ToolsChanged,
-    Usage,
-)
+from cellhost.agent.events import CallFinished, CallProgress, Emit, RunResult, StopReason, TextDelta, ToolsChanged
 from cellhost.agent.failures import ModelError
 from cellhost.agent.history import BYTES_PER_TOKEN, History, Step
 from cellhost.agent.replies import Reply
 from cellhost.agent.results import result_text
 from cellhost.errors import Result
+from cellhost.models import waiting
 from cellhost.records.calls import Answer, Approval
-from cellhost.records.models import ModelExchange
+from cellhost.records.models import ModelExchange, Usage
 from cellhost.records.values import to_json
 
 if TYPE_CHECKING:
@@ -48,7 +39,7 @@ class Turn:
     def __init__(
         self, agent: "AgentLoop", prompt: Prompt, session_id: str | None, platform_context: Mapping[str, Any] | None
     ) -> None:
-        self.helper = threads.Helper()
+        self.helper = waiting.Waiter()
         self.cancellation = self.helper.cancellation
         self.event_loop: AbstractEventLoop | None = None
         """The caller's, for an async approver."""
@@ -115,7 +106,7 @@ class Turn:
         reply = Reply(lambda text: self.cancellation.cancelled or self._emit(TextDelta(text)))
         try:
             self._ask(reply, stream)
-        except threads.RunCancelledError:
+        except waiting.RunCancelledError:
             self._text = reply.text
             if self._recorder and self._text:
                 self._recorder.add(Step(to_json({"role": "assistant", "content": self._text})))
@@ -236,7 +227,7 @@ class Turn:
     def _approve(self, approval: Approval) -> Answer | None:
         answer: Any = self._agent.approve(approval) if self._agent.approve else None
         try:
-            answer = threads.wait_async(answer, self.event_loop, self.cancellation) if iscoroutine(answer) else answer
-        except threads.RunCancelledError:
+            answer = waiting.wait_async(answer, self.event_loop, self.cancellation) if iscoroutine(answer) else answer
+        except waiting.RunCancelledError:
             return False
         return False if self.cancellation.cancelled else answer

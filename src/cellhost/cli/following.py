@@ -5,8 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 
-from cellhost.agent import AgentLoop, Event, RunResult, threads
+from cellhost.agent import AgentLoop, Event, RunResult
 from cellhost.cli.terminal import ask_at_terminal
+from cellhost.models import waiting
 from cellhost.records.calls import Answer, Approval, Approver, Cancellation
 
 STOPS = {
@@ -39,8 +40,8 @@ class Follower:
         answer: Future[Answer | None] = Future()
         inbox.put((approval, answer))
         try:
-            return threads.wait(answer, over)
-        except threads.RunCancelledError:
+            return waiting.wait(answer, over)
+        except waiting.RunCancelledError:
             return False
 
     def follow(
@@ -65,7 +66,7 @@ class Follower:
                 elif item[1].set_running_or_notify_cancel() and not stop.cancelled:
                     item[1].set_result(ask(item[0]))
 
-        running = threads.start(forward)
+        running = waiting.start(forward)
         running.add_done_callback(lambda _: inbox.put(None))
         try:
             try:

@@ -3,12 +3,14 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from cellhost.errors import CellhostError
+
+Migration = Callable[[sqlite3.Connection, int], None]
 
 _BUSY_SECONDS = 30
 _DAMAGED = "Mend it, or move it away to start with an empty one."
@@ -30,11 +32,12 @@ class Database:
 
     Args:
         path: The file. Only its owner can read one that is made here.
-        schema: The statements that bring a new or older file to `version`.
+        schema: The statements that bring a new or older file to `version`, or a function that does so, given the
+            connection and the file's format (0 if it is new). Either runs in one transaction.
         version: The format's number. A file with a higher one is refused and left as it is.
     """
 
-    def __init__(self, path: str | os.PathLike[str], schema: str, version: int = 1) -> None:
+    def __init__(self, path: str | os.PathLike[str], schema: str | Migration, version: int = 1) -> None:
         self.path = Path(path)
         self._schema = schema
         self._version = version
@@ -112,6 +115,8 @@ class Database:
             )
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         if found < self._version:
-            connection.executescript(
-                f"BEGIN IMMEDIATE; {self._schema}\n; PRAGMA user_version = {self._version}; COMMIT"
-            )
+            connection.executescript(f"BEGIN IMMEDIATE; {self._schema if isinstance(self._schema, str) else ''}")
+            if callable(self._schema):
+                self._schema(connection, found)
+            connection.execute(f"PRAGMA user_version = {self._version}")
+            connection.commit()

@@ -22,13 +22,17 @@ class RunCancelledError(Exception):
     """The run was cancelled while it waited."""
 
 
-class Helper:
+class Waiter:
     """Does a run's blocking work on one thread, so that the run can leave it behind when cancelled."""
 
     def __init__(self) -> None:
         self.cancellation = Cancellation()
         self.inline = False
         """Set it if nothing can cancel the run, which then saves the hand-over."""
+        self.event_loop: AbstractEventLoop | None = None
+        """The caller's, if the run has one that it doesn't block."""
+        self.blocked_loop: AbstractEventLoop | None = None
+        """The caller's, if the run blocks it."""
         self._jobs: SimpleQueue[Callable[[], None] | None] | None = None
 
     def run(self, work: Callable[[], _Value], grace: float = 0) -> _Value:
@@ -41,6 +45,10 @@ class Helper:
         future, job = _job(work)
         self._jobs.put(job)
         return wait(future, self.cancellation, grace)
+
+    def run_async(self, work: Coroutine[Any, Any, _Value], loop: "AbstractEventLoop | None") -> _Value:
+        """Run a coroutine on another thread's event loop, or with None on a new one. Cancellation stops it."""
+        return wait_async(work, loop, self.cancellation)
 
     def close(self) -> None:
         if self._jobs:
