@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from cellhost.errors import is_failure as is_failure
     from cellhost.hookspecs import hookimpl as hookimpl
     from cellhost.host import Host as Host
+    from cellhost.records.attachments import File as File
+    from cellhost.records.attachments import Image as Image
     from cellhost.records.calls import Approval as Approval
     from cellhost.records.calls import Call as Call
     from cellhost.records.calls import Cancellation as Cancellation
@@ -47,6 +49,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "agent": ["AgentLoop"],
     "cell": ["BaseCell", "CommandNotFoundError", "needs_approval"],
+    "records.attachments": ["File", "Image"],
     "records.calls": ["Approval", "Call", "Cancellation"],
     "errors": ["CallError", "CellhostError", "SettingsError", "is_failure"],
     "hookspecs": ["hookimpl"],

@@ -1,9 +1,26 @@
 """Images and files, which stand anywhere in a result as MCP's content blocks."""
 
+import os
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
+
+_UNKNOWN_TYPE = "application/octet-stream"
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+# What Python's own table lacks in some of the versions that we support.
+_MORE_TYPES = {
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".md": "text/markdown",
+    ".yaml": "application/yaml",
+    ".wav": "audio/wav",
+    ".ogg": "audio/ogg",
+    ".flac": "audio/flac",
+    ".webp": "image/webp",
+}
 
 
 class Media(Struct, frozen=True, omit_defaults=True, tag="media"):
@@ -21,8 +38,17 @@ def media_of(block: object) -> Media | None:
         case {"type": "image" | "audio", "mimeType": str(mime_type), "data": str(data)}:
             return Media(mime_type, data)
         case {"type": "resource", "resource": {"uri": str(uri), "blob": str(data)} as resource}:
-            return Media(str(resource.get("mimeType") or "application/octet-stream"), data, uri.rpartition("/")[2])
+            return Media(str(resource.get("mimeType") or _UNKNOWN_TYPE), data, unquote(uri.rpartition("/")[2]))
     return None
+
+
+def block_of(media: Media) -> dict[str, Any]:
+    """The content block for some media. Only a resource can carry a name."""
+    kind = media.mime_type.partition("/")[0]
+    if kind in ("image", "audio") and not media.name:
+        return {"type": kind, "mimeType": media.mime_type, "data": media.data}
+    uri = f"file:///{quote(media.name, safe='', errors='replace')}"
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": media.mime_type, "blob": media.data}}
 
 
 def replace_media(value: Any, replacement: Callable[[Media], Any]) -> Any:
@@ -32,3 +58,19 @@ def replace_media(value: Any, replacement: Callable[[Media], Any]) -> Any:
             return replacement(media)
         return {key: replace_media(item, replacement) for key, item in value.items()}
     return [replace_media(item, replacement) for item in value] if isinstance(value, list) else value
+
+
+def mime_type_of(name: str) -> str:
+    return _types_by_suffix().get(os.path.splitext(name)[1].lower(), _UNKNOWN_TYPE)
+
+
+def suffix_of(mime_type: str) -> str:
+    """The usual ending of a file of this type."""
+    wanted = mime_type.partition(";")[0].strip().lower()
+    return next((suffix for suffix, known in _types_by_suffix().items() if known == wanted), ".bin")
+
+
+def _types_by_suffix() -> dict[str, str]:
+    import mimetypes  # Its functions would read the system's tables, which a confined cell may not.
+
+    return mimetypes.types_map | _MORE_TYPES

@@ -10,11 +10,14 @@ from typing import Any
 import msgspec
 
 from cellhost.errors import CallError
-from cellhost.records.policies import MEGABYTE
+from cellhost.records.attachments import Attachment
+from cellhost.records.sizes import check_size as check_size
 
 
 def _substitute(value: object) -> object:
     """The nearest thing to a value that msgspec has no JSON form for."""
+    if isinstance(value, Attachment):
+        return value.block()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterator):
@@ -81,15 +84,6 @@ def _may_have_non_finite(value: object) -> bool:
     """MessagePack keeps a float's bits behind a marker byte, so no walk is needed."""
     packed = _pack(value)
     return b"\xcb" in packed and bool(_PACKED_NON_FINITE.search(packed))
-
-
-def check_size(what: str, size: int, megabytes: float, setting: str) -> None:
-    if size > megabytes * MEGABYTE:
-        raise CallError(
-            "too_large",
-            f"{what}: {size / MEGABYTE:.1f} MB is over the limit of {megabytes:g} MB (limits.{setting}). "
-            "Pass large data as a file in the workspace.",
-        )
 
 
 def too_deep(what: str, limit: int) -> CallError:
