@@ -6,6 +6,7 @@ import msgspec
 
 from cellhost.cli.grant_flags import check_paths_exist, grant_flags
 from cellhost.cli.hosting import ask_except_installs, find_source, open_host
+from cellhost.cli.media_files import save_media
 from cellhost.cli.output import print_json
 from cellhost.errors import is_failure
 from cellhost.records.policies import Grant
@@ -26,7 +27,7 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
 
     Each value is read by its parameter's type; write lists and objects as JSON. A single argument that is
     a JSON object, or - to read one from standard input, gives all the values at once. The flags grant
-    rights for this call alone.
+    rights for this call alone. Images and files in the result are saved, and their paths are printed.
     """
     tool, _, name = target.partition(".")
     host = open_host(approve=ask_except_installs(unless_for=tool), wait=False)
@@ -42,7 +43,7 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
     elif name and arguments.setdefault("command", name) != name:
         raise click.UsageError("The command is given twice.")
     result = host.call(tool, arguments, on_progress=_show_progress)
-    print_json(result)
+    print_json(save_media(result, host.settings)[0])
     if is_failure(result):
         raise click.exceptions.Exit(1)
 
