@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from w3lib.encoding import html_to_unicode
 
 from cellhost import CallError, Cancellation, __version__
-from cellhost.toolkit.http import Http, Reply, web_url
+from cellhost.toolkit.http import Http, HttpResponse, web_url
 
 from .document import Document, with_scheme
 from .options import Options
@@ -109,7 +109,7 @@ class Fetcher:
         return Reader(Document(reply.url, found.title, found.text, self._options.page_chars), url, whole_page, note)
 
 
-def _decode(reply: Reply) -> tuple[str, str]:
+def _decode(reply: HttpResponse) -> tuple[str, str]:
     """The media type and the text, by the charset of the BOM, the header or <meta>."""
     content_type = reply.headers.get("content-type", "")
     kind = content_type.partition(";")[0].strip().lower()

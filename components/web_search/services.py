@@ -3,7 +3,7 @@
 from typing import Any
 
 from cellhost import CallError, Cancellation
-from cellhost.toolkit.http import Http, Reply, web_url
+from cellhost.toolkit.http import Http, HttpResponse, web_url
 from cellhost.toolkit.redaction import Redactor
 
 from .query import Blocked, Hit, Options, Query
@@ -51,7 +51,7 @@ def tavily(query: Query, options: Options, cancellation: Cancellation) -> list[H
     return _hits(reply)
 
 
-def _ask(http: Http, method: str, url: str, options: Options, **request: Any) -> Reply:
+def _ask(http: Http, method: str, url: str, options: Options, **request: Any) -> HttpResponse:
     """A throttled engine isn't asked again: the next one is quicker."""
     return http.request(method, url, repeatable=True, seconds=options.timeout, busy=lambda reply: None, **request)
 
@@ -60,7 +60,7 @@ def _time_range(query: Query) -> dict[str, Any]:
     return {"time_range": query.time_range} if query.time_range else {}
 
 
-def _hits(reply: Reply) -> list[Hit]:
+def _hits(reply: HttpResponse) -> list[Hit]:
     if reply.status in _REFUSALS:
         raise Blocked(str(reply.error()))
     results = reply.raise_for_status().json().get("results")

@@ -54,7 +54,7 @@ class DeliveryUnknown(HttpError):
 
 
 @dataclass(frozen=True, repr=False)
-class Reply:
+class HttpResponse:
     """A finished response, of any status."""
 
     service: str
@@ -101,7 +101,7 @@ class Reply:
         return None
 
 
-def rate_limited(reply: Reply) -> float | None:
+def rate_limited(reply: HttpResponse) -> float | None:
     """The standard way in which a server says "not done, ask again": 429, perhaps with Retry-After."""
     return (reply.retry_after or 0.0) if reply.status == 429 else None
 
@@ -144,9 +144,9 @@ class Http:
         seconds: float = 60,
         max_bytes: int = 10 * 2**20,
         into: IO[bytes] | None = None,
-        busy: Callable[[Reply], float | None] = rate_limited,
+        busy: Callable[[HttpResponse], float | None] = rate_limited,
         **options: Any,
-    ) -> Reply:
+    ) -> HttpResponse:
         """Give the last reply, whatever its status. Only a GET follows redirects.
 
         Args:
@@ -162,11 +162,11 @@ class Http:
         may_repeat = method not in ("POST", "PATCH") if repeatable is None else repeatable
         waits = tenacity.wait_exponential(self.backoff)
 
-        def asked_wait(reply: Reply) -> float | None:
+        def asked_wait(reply: HttpResponse) -> float | None:
             wait = busy(reply)
             return (reply.retry_after or 0.0) if wait is None and reply.status >= 500 else wait
 
-        def attempt() -> Reply:
+        def attempt() -> HttpResponse:
             try:
                 reply = self._try(method, url, seconds, max_bytes, into, options)
             except Interrupted as error:
@@ -204,7 +204,7 @@ class Http:
 
     def _try(
         self, method: str, url: str, seconds: float, max_bytes: int, into: IO[bytes] | None, options: Mapping[str, Any]
-    ) -> Reply:
+    ) -> HttpResponse:
         with Cutoff(seconds, self.cancellation) as cutoff, self._client(seconds) as client:
             try:
                 request = client.build_request(method, web_url(url), extensions={"trace": cutoff.trace}, **options)
@@ -224,7 +224,7 @@ class Http:
         except HttpError:
             raise HttpError(f"{self.service} redirected to a URL that isn't valid.") from None
 
-    def _read(self, response: httpx2.Response, max_bytes: int, into: IO[bytes] | None, cutoff: Cutoff) -> Reply:
+    def _read(self, response: httpx2.Response, max_bytes: int, into: IO[bytes] | None, cutoff: Cutoff) -> HttpResponse:
         memory = io.BytesIO()
         body = into if into is not None and response.is_success else memory
         body.seek(0)
@@ -243,7 +243,7 @@ class Http:
             if not response.is_success and size > _ERROR_BODY_BYTES:
                 break
         cutoff.check()  # A body of no stated length would seem to have ended in good order.
-        return Reply(
+        return HttpResponse(
             service=self.service,
             url=str(response.url),
             status=response.status_code,
