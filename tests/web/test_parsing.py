@@ -1,0 +1,125 @@
+import os
+import re
+import threading
+
+import pytest
+from pypdf.annotations import FreeText, Link
+
+from cellhost import CallError, Cancellation
+from cellhost.toolkit.pdf import read_pdf
+from support import wait_until
+from support.pdfs import make_pdf
+
+CELL = """
+from cellhost import BaseCell
+from cellhost.toolkit.parsing import Parser
+
+def evaluate(data: bytes) -> str:
+    return eval(data)
+
+class Probe(BaseCell):
+    def on_load(self):
+        self.parser = Parser(self.config.get("seconds", 30))
+
+    def on_unload(self):
+        self.parser.close()
+
+    def _cmd_run(self, code: str):
+        '''Evaluate code as a parser.'''
+        return self.parser.run(self.current_call(), evaluate, code.encode())
+"""
+PID = "str(__import__('os').getpid())"
+SLEEP = "__import__('time').sleep(100)"
+
+
+def prober(home, settings=""):
+    home.write("components/probe.py", CELL)
+    home.settings(f"sandbox: {{whitelist: [probe]}}\n{settings}")
+    host = home.host()
+
+    def probe(code, **options):
+        return host.call("probe", {"code": code}, **options)
+
+    probe.host = host
+    return probe
+
+
+def test_one_worker_serves_until_the_host_closes(home):
+    probe = prober(home)
+    pid = probe(PID)["result"]
+    assert probe(PID)["result"] == pid != str(os.getpid())
+    probe.host.close()
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+
+
+@pytest.mark.parametrize(
+    ("code", "problem"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("__import__('os').abort()", "SIGABRT"),
+        ("b'x' * 2**32", "(?i)memory"),
+        ("5", "makes no sense"),
+    ],
+)
+def test_a_failure_costs_one_file(home, code, problem):
+    probe = prober(home)
+    assert re.search(problem, probe(code)["error"])
+    assert probe("'next'") == {"result": "next"}
+
+
+def test_a_worker_that_died_while_idle_is_replaced(home):
+    probe = prober(home)
+    pid = probe(PID)["result"]
+    os.kill(int(pid), 9)
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+    assert probe(PID)["result"] != pid
+
+
+def test_a_parser_that_hangs_is_stopped(home):
+    assert prober(home, "cells: {probe: {seconds: 0.01}}")(SLEEP)["error_type"] == "timeout"
+
+
+def test_a_slow_file_holds_up_no_other_and_can_be_cancelled(home):
+    probe, cancellation, results = prober(home), Cancellation(), []
+    pid = probe(PID)["result"]
+    slow = threading.Thread(target=lambda: results.append(probe(SLEEP, cancellation=cancellation)))
+    slow.start()
+    wait_until(lambda: probe(PID)["result"] != pid)
+    cancellation.cancel()
+    slow.join()
+    assert results[0]["cancelled"]
+
+
+def test_a_pdf_gives_its_pages_and_names_those_without_text():
+    pdf = read_pdf(make_pdf(["Café\nmenu", None, "The end"], title="Lunch"))
+    assert (pdf.title, pdf.page_count, pdf.next_page) == ("Lunch", 3, None)
+    assert pdf.text == "[Page 1]\nCafé\nmenu\n\n[Page 2]\n\n[Page 3]\nThe end"
+    [note] = pdf.notes
+    assert "scanned" in note
+    assert "(page 2)" in note
+
+
+def test_a_long_pdf_says_where_to_go_on():
+    data = make_pdf(["one", "two", "three"])
+    assert read_pdf(data, max_characters=1).next_page == 2
+    assert read_pdf(data, first_page=3).text == "[Page 3]\nthree"
+    with pytest.raises(CallError, match="1 to 3"):
+        read_pdf(data, first_page=4)
+
+
+def test_what_lies_over_a_page_or_beside_it_is_given_or_named():
+    def annotate(writer):
+        writer.add_annotation(0, FreeText(text="Paid in full", rect=(0, 0, 99, 99)))
+        writer.add_annotation(0, Link(url="https://shop.test/terms", rect=(0, 0, 9, 9)))
+        writer.add_attachment("invoice.xml", b"<invoice/>")
+
+    pdf = read_pdf(make_pdf(["Invoice"], change=annotate))
+    assert "Paid in full" in pdf.text
+    assert "https://shop.test/terms" in pdf.text
+    assert "invoice.xml" in pdf.notes[0]
+
+
+def test_only_a_pdf_that_needs_a_password_is_refused():
+    assert "open" in read_pdf(make_pdf(["open"], password="")).text
+    with pytest.raises(CallError, match="password"):
+        read_pdf(make_pdf(["shut"], password="word"))
