@@ -1,1 +1,1 @@
-"""Plumbing for files, the cache and Python's environment."""
+"""Plumbing for files, the cache, secrets, terminals and Python's environment."""

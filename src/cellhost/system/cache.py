@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import msgspec
 
-from cellhost.system.files import digest, write_atomically
+from cellhost.system.files import digest
+from cellhost.system.private_files import open_private, write_private
 
 _Value = TypeVar("_Value")
 _Entries = dict[str, tuple[str, msgspec.Raw]]
@@ -26,8 +27,10 @@ class Cache:
         self._entries: _Entries = {}
         self._used: set[str] = set()
         self._dirty = False
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            checksum, _, body = (path.read_bytes() if read else b"").partition(b"\n")
+        if not read:
+            return
+        with contextlib.suppress(OSError, msgspec.DecodeError), open_private(path) as file:
+            checksum, _, body = file.read().partition(b"\n")
             if checksum == digest(self._stamp, body).encode():
                 self._entries = msgspec.json.decode(body, type=_Entries)
 
@@ -55,5 +58,4 @@ class Cache:
             entries = {name: entry for name, entry in self._entries.items() if name in self._used}
         body = msgspec.json.encode(entries)
         with contextlib.suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, digest(self._stamp, body).encode() + b"\n" + body, durable=False)
+            write_private(self._path, digest(self._stamp, body).encode() + b"\n" + body, durable=False)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from urllib.parse import quote
 
-HIDDEN = "[redacted]"
+from cellhost.system.secrets import HIDDEN as HIDDEN
+from cellhost.system.secrets import Secrets
 
 _USER_INFO = re.compile(r"(?<=://)[^\s/?#]+@")
 _URL = re.compile(r"https?://[^\s\"'<>]+", re.IGNORECASE)
@@ -15,22 +15,11 @@ _URL = re.compile(r"https?://[^\s\"'<>]+", re.IGNORECASE)
 _active: ContextVar["Redactor | None"] = ContextVar("redactor", default=None)
 
 
-class Redactor:
-    """Call it with a text to hide the secrets, plain or URL-encoded, and every URL's credentials and query."""
-
-    def __init__(self, *secrets: str | None) -> None:
-        self._patterns: dict[str, re.Pattern[str]] = {}
-        self.add(*secrets)
-
-    def add(self, *secrets: str | None) -> None:
-        """Hide these too, as when a token has been issued. Empty ones are skipped."""
-        for secret in filter(None, secrets):
-            self._patterns[secret] = re.compile("".join(map(_spellings, secret)))
+class Redactor(Secrets):
+    """Call it with a text to hide the secrets, plain or encoded, and every URL's credentials and query."""
 
     def __call__(self, text: str) -> str:
-        for secret in sorted(self._patterns.copy(), key=len, reverse=True):  # One may contain another.
-            text = self._patterns[secret].sub(HIDDEN, text)
-        return _URL.sub(_without_query, _USER_INFO.sub(f"{HIDDEN}@", text))
+        return _URL.sub(_without_query, _USER_INFO.sub(f"{HIDDEN}@", self.mask(text)))
 
     @contextmanager
     def in_http_logs(self) -> Iterator[None]:
@@ -44,21 +33,13 @@ class Redactor:
             _active.reset(token)
 
 
-def _spellings(character: str) -> str:
-    if character.isascii() and character.isalnum():
-        return character
-    encoded = "".join(f"%{byte:02X}" for byte in character.encode())
-    others = {" ": r"|\+", "/": r"|\\/"}.get(character, "")  # As forms and some JSON writers spell them.
-    return f"(?:(?i:{quote(encoded)}|{encoded})|{re.escape(character)}{others})"
-
-
 def _without_query(url: re.Match[str]) -> str:
     address, mark, _ = url[0].partition("?")
     return f"{address}?{HIDDEN}" if mark else address
 
 
 def _redact_record(record: logging.LogRecord) -> bool:
-    if redactor := _active.get():
+    if (redactor := _active.get()) is not None:
         record.msg, record.args = redactor(record.getMessage()), ()
     return True
 
