@@ -38,7 +38,15 @@ class BuiltinDiscovery:
         self._root = builtin_dir()
         self._scanner = FolderScanner("builtin", cache)
         self._reserved = [
-            Source(name=name, origin=builtin_origin(name), kind="builtin", module=f"cellhost.tools.{name}")
+            Source(
+                name=name,
+                origin=builtin_origin(name),
+                kind="builtin",
+                module=f"cellhost.tools.{name}",
+                built_in=True,
+                rank=0,
+                state_name=name,
+            )
             for name in RESERVED_TOOLS
         ]
 

@@ -34,7 +34,17 @@ class Source(Struct, frozen=True, kw_only=True):
     class_name: str | None = None
     """The one class to load. None loads every public cell in the module."""
     kind: str = "plugin"
-    """`builtin`, `folder`, `package`, or a word of the discovering plugin's."""
+    """A label for people, and for its data and logs: `builtin`, `folder`, `package`, `mcp`, or a plugin's word."""
+    rank: int = 3
+    """Tools are listed by rank. The built-ins have 0, the folder 1, and packages 2."""
+    built_in: bool = False
+    """Whether it is a part of cellhost, which runs in the host and may have a reserved name."""
+    in_components: bool = False
+    """Whether its code is in the home's components folder, so that the settings may name it by its path."""
+    listed: bool = False
+    """Whether `enabled_components` records its cells, and with `auto_enable: false` decides if they load."""
+    state_name: str = ""
+    """The name of its data folder and its log. By default they go by `origin`."""
     revision: str = ""
     """The source is loaded again when this changes, so it must cover `files`."""
     root: str = ""
@@ -42,6 +52,8 @@ class Source(Struct, frozen=True, kw_only=True):
     """The modules of the package `components`, by path under `root`. Empty for an installed module."""
     read: tuple[str, ...] = ()
     """Its own files and folders, which its workers may read."""
+    paths: tuple[str, ...] = ()
+    """The files and folders that `files` came from. A reload of one of them waits for this source."""
     requirements: tuple[str, ...] = ()
     """The packages that its PEP 723 block asks for."""
     sandbox: "Sandbox | None" = None

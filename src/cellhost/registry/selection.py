@@ -42,7 +42,7 @@ def select(discovered: list[Source], settings: Settings) -> Selection:
             continue
         if replaceable and settings.whitelists(source.name, source.kind):
             sources.pop(builtin_origin(source.name), None)
-            sources[source.origin] = replace(source, kind="builtin")
+            sources[source.origin] = replace(source, kind="builtin", built_in=True, in_components=False)
         else:
             remedy = f", or run `cellhost whitelist add {source.origin}` to replace it" if replaceable else ""
             message = f"{source.origin} has the name of the built-in {source.name}. Rename it{remedy}."
