@@ -35,16 +35,19 @@ class McpServerSettings(Struct, frozen=True):
 class ModelSettings(Struct, frozen=True):
     """The agent loop's defaults. `AgentLoop` explains each."""
 
-    name: str = "gpt-5"
+    name: str = "gpt-6.2-sol"
+    api: str = "auto"
     base_url: str | None = None
     options: dict[str, Any] = {}
     """Fields for the body of each request. Never its headers or address, so they can't redirect a key."""
     max_steps: _Count = 50
     max_total_tokens: _Count | None = None
     max_history_tokens: _Count = 100_000
+    context_tokens: Annotated[int, Meta(ge=1000)] | None = None
     max_result_chars: Annotated[int, Meta(ge=500)] = 40_000
     max_tools: Annotated[int, Meta(ge=2)] = 128
     strict: bool = False
+    media: bool = True
 
 
 class Settings(Struct, frozen=True, kw_only=True):
