@@ -1,64 +1,27 @@
-"""A chat-completions server on loopback that follows a script, and refuses what providers refuse."""
+"""A model on loopback that follows a script on both of OpenAI's wires, and refuses what providers refuse."""
 
 import itertools
 import json
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
 
-from cellhost.testing.request_rules import request_problems
+from cellhost.testing.scripted.chat import ChatWire
+from cellhost.testing.scripted.responses import ResponsesWire
+from cellhost.testing.scripted.rules import read_data_url
+from cellhost.testing.scripted.script import Chunks, Json, Line, Refusal, Reply, tool_call
+from cellhost.testing.scripted.server import Answer, EventStream, Server
+from cellhost.testing.scripted.wire import Wire
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
-Json = dict[str, Any]
-_PIECE = 8
-"""How many characters a streamed chunk carries."""
-
-
-def tool_call(name: str, arguments: Mapping[str, Any] | str | None = None, /, **named: Any) -> Json:
-    """One call, for a script. Text is sent as it is, even if it isn't JSON."""
-    text = arguments if isinstance(arguments, str) else json.dumps({**(arguments or {}), **named})
-    return {"type": "function", "function": {"name": name, "arguments": text}}
-
-
-@dataclass(frozen=True)
-class Reply:
-    """An assistant message, sent as it is."""
-
-    message: Json
-    finish_reason: str | None = None
-    usage: Json | None = field(
-        default_factory=lambda: {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
-    )
-
-
-@dataclass(frozen=True)
-class Chunks:
-    """A stream of exactly these chunks. A generator can pace them, or raise ConnectionError to break off."""
-
-    chunks: Iterable[Json]
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """An HTTP error."""
-
-    status: int
-    message: str = "Refused."
-    code: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
-
-
-Line: TypeAlias = "str | Json | list[Json] | Reply | Chunks | Refusal | Callable[[Json], Line]"
+__all__ = ["Chunks", "Line", "Refusal", "Reply", "ScriptedModel", "tool_call"]
 
 
 class ScriptedModel:
-    """Answers each request with the script's next line, streamed if the request asks for that.
+    """Answers each request with the script's next line, on the request's wire, and streamed if it asks for that.
 
     A line is text, a `tool_call`, a list of them, a `Reply`, `Chunks`, a `Refusal`, or a function that
     takes the request's body and returns one of those.
@@ -66,23 +29,37 @@ class ScriptedModel:
     Args:
         then: The line for every request after the script ends. Without one, such a request is refused.
         max_tools: The most tools that one request may offer.
+        models: The names that `GET /models` lists. If there are any, a request for another model gets a 404.
+        extra_fields: Whether Chat Completions passes over fields that OpenAI doesn't know, as most other servers do.
     """
 
     api_key = "scripted-key"
 
-    def __init__(self, *script: Line, then: "Line | None" = None, max_tools: int = 128) -> None:
+    def __init__(
+        self,
+        *script: Line,
+        then: "Line | None" = None,
+        max_tools: int = 128,
+        models: Sequence[str] = (),
+        extra_fields: bool = True,
+    ) -> None:
         self.requests: list[Json] = []
         """The body of each request so far."""
+        self.paths: list[str] = []
+        """The path of each of those requests."""
         self.refused: list[str] = []
         """Why requests broke the providers' rules."""
         self._script = deque(script)
         self._then = Refusal(400, "The script has ended.") if then is None else then
-        self._max_tools = max_tools
+        self._models = models
+        self._wires: dict[str, Wire] = {
+            "/chat/completions": ChatWire(max_tools, extra_fields),
+            "/responses": ResponsesWire(max_tools),
+        }
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
-        self._server = _Server(self)
+        self._server = Server(self._answer)
         self.base_url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     @property
     def env(self) -> dict[str, str]:
@@ -92,7 +69,13 @@ class ScriptedModel:
     @property
     def results(self) -> list[Any]:
         """The tool results in the latest request: each as JSON data, or as text if it was cut."""
-        return [_data(item["content"]) for item in self.requests[-1]["messages"] if item["role"] == "tool"]
+        return [_data(content) for content in self._wire(self.paths[-1]).results(self.requests[-1])]
+
+    @property
+    def images(self) -> list[bytes]:
+        """The bytes of each image that the latest request holds, in prompts and in results."""
+        urls = self._wire(self.paths[-1]).image_urls(self.requests[-1])
+        return [image[1] for url in urls if (image := read_data_url(url))]
 
     def add(self, *script: Line) -> None:
         self._script.extend(script)
@@ -117,13 +100,37 @@ class ScriptedModel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _answer(self, request: Json) -> Reply | Chunks | Refusal:
+    def _wire(self, path: str) -> Wire:
+        return next(wire for ending, wire in self._wires.items() if path.endswith(ending))
+
+    def _answer(self, path: str, request: Json | None) -> Answer:
+        if request is None and path.endswith("/models"):
+            models = [{"id": name, "object": "model", "created": 0, "owned_by": "scripted"} for name in self._models]
+            return {"object": "list", "data": models}
+        if request is None or not path.endswith(tuple(self._wires)):
+            return Refusal(404, f"There is no {path}.")
+        wire = self._wire(path)
+        reply = self._resolve(self._next_line(path, request), request)
+        if isinstance(reply, Refusal):
+            return reply
+        if isinstance(reply, Chunks):
+            return EventStream(wire.events(reply.chunks, request))
+        if request.get("stream"):
+            return EventStream(wire.events(wire.chunks(reply, request), request))
+        return wire.body(reply, request)
+
+    def _next_line(self, path: str, request: Json) -> Line:
         with self._lock:
+            self.paths.append(path)
             self.requests.append(request)
-            if found := request_problems(request, self._max_tools):
+            if self._models and (name := request.get("model")) not in self._models:
+                return Refusal(404, f"The model `{name}` does not exist.", "model_not_found")
+            if found := self._wire(path).problems(request):
                 self.refused += found
                 return Refusal(400, " ".join(found))
-            line = self._script.popleft() if self._script else self._then
+            return self._script.popleft() if self._script else self._then
+
+    def _resolve(self, line: Line, request: Json) -> Reply | Chunks | Refusal:
         while callable(line):
             line = line(request)
         if isinstance(line, str):
@@ -135,99 +142,9 @@ class ScriptedModel:
         return line
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
-    def __init__(self, model: ScriptedModel) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.answer = model._answer
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # A cancelled run hangs up.
-            super().handle()
-
-    def log_message(self, *_: Any) -> None:
-        pass
-
-    def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        try:
-            known = self.path.partition("?")[0].endswith("/chat/completions")
-            answer = self.server.answer(request) if known else Refusal(404, f"There is no {self.path}.")
-        except Exception as error:  # As a 400 it reaches the test at once, with no retries.
-            answer = Refusal(400, f"The script raised {error!r}")
-        if isinstance(answer, Refusal):
-            self._send(answer.status, {"error": {"message": answer.message, "code": answer.code}}, answer.headers)
-        elif isinstance(answer, Chunks):
-            self._stream(answer.chunks)
-        elif request.get("stream"):
-            self._stream(_chunks(answer, request))
-        else:
-            choice = {"index": 0, "message": answer.message, "finish_reason": _finish_reason(answer)}
-            self._send(200, _envelope(request, "chat.completion", [choice]) | {"usage": answer.usage}, {})
-
-    def _begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-
-    def _send(self, status: int, body: Json, headers: Mapping[str, str]) -> None:
-        data = json.dumps(body).encode()
-        self._begin(status, {"Content-Type": "application/json", "Content-Length": str(len(data)), **headers})
-        self.wfile.write(data)
-
-    def _stream(self, chunks: Iterable[Json]) -> None:
-        self._begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
-        for data in itertools.chain(map(json.dumps, chunks), ["[DONE]"]):
-            event = f"data: {data}\n\n".encode()
-            self.wfile.write(b"%x\r\n%b\r\n" % (len(event), event))
-        self.wfile.write(b"0\r\n\r\n")
-
-
-def _data(content: str) -> Any:
+def _data(content: str | list[Json]) -> Any:
+    text = content if isinstance(content, str) else next((part["text"] for part in content if "text" in part), "")
     try:
-        return json.loads(content)
+        return json.loads(text)
     except ValueError:
-        return content
-
-
-def _finish_reason(reply: Reply) -> str:
-    return reply.finish_reason or ("tool_calls" if reply.message.get("tool_calls") else "stop")
-
-
-def _envelope(request: Json, kind: str, choices: list[Json]) -> Json:
-    return {"id": "chatcmpl-scripted", "object": kind, "created": 0, "model": request["model"], "choices": choices}
-
-
-def _chunks(reply: Reply, request: Json) -> Iterator[Json]:
-    def chunk(*choices: Json) -> Json:
-        return _envelope(request, "chat.completion.chunk", list(choices))
-
-    for delta in _deltas(reply.message):
-        yield chunk({"index": 0, "delta": delta, "finish_reason": None})
-    yield chunk({"index": 0, "delta": {}, "finish_reason": _finish_reason(reply)})
-    if (request.get("stream_options") or {}).get("include_usage"):
-        yield chunk() | {"usage": reply.usage}
-
-
-def _deltas(message: Json) -> Iterator[Json]:
-    for key, value in message.items():
-        if key != "tool_calls":
-            yield from ({key: piece} for piece in ([value] if key == "role" else _pieces(value)))
-    for index, call in enumerate(message.get("tool_calls") or ()):
-        first, *rest = _pieces(call["function"].get("arguments"))
-        yield {"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": first}}]}
-        yield from ({"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in rest)
-
-
-def _pieces(value: Any) -> list[Any]:
-    if not (value and isinstance(value, str)):
-        return [value]
-    return [value[start : start + _PIECE] for start in range(0, len(value), _PIECE)]
+        return text
