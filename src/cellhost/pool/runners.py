@@ -38,7 +38,7 @@ class Runner(ABC):
         """Join the queue, without waiting. None once a newer version has taken over."""
 
 
-class Crew:
+class WorkerGroup:
     """The workers of one revision of one source.
 
     `on_described` hears what each later worker finds, which may differ from what the registry holds.
@@ -122,7 +122,7 @@ class Crew:
 class _Shared(Runner):
     """Every call goes straight to the one re-entrant worker."""
 
-    def __init__(self, crew: Crew, class_name: str) -> None:
+    def __init__(self, crew: WorkerGroup, class_name: str) -> None:
         self.crew = crew
         self.class_name = class_name
 
@@ -153,7 +153,7 @@ class _SharedTurn(Turn):
 class _Pool(Runner):
     """Up to `spec.concurrency` workers for one cell, and the calls that wait for them."""
 
-    def __init__(self, crew: Crew, spec: CellSpec) -> None:
+    def __init__(self, crew: WorkerGroup, spec: CellSpec) -> None:
         self.crew = crew
         self.class_name = spec.class_name
         self.spec = spec
@@ -295,3 +295,6 @@ class _PooledTurn(Turn):
             elif self in self._pool.waiting:
                 self._pool.waiting.remove(self)
             self._pool.crew.leave()
+
+
+Crew = WorkerGroup

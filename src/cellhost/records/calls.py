@@ -92,6 +92,8 @@ class Call(Struct, kw_only=True, eq=False):
     allowed_tools: frozenset[str] | None = None
     """The tools that the caller may use. None is all of them."""
     on_progress: Callable[[Progress], object] | None = None
+    on_start: Callable[[], object] | None = None
+    """Told that the command has any approval that it needs, and is about to join its cell's queue."""
     approve: Approver | None = None
     """The caller's own way to ask a person, tried before the host's."""
     cancellation: Cancellation = field(default_factory=Cancellation)

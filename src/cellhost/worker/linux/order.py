@@ -6,6 +6,8 @@ SPARES = 2
 """How many workers a server keeps forked ahead."""
 INTERRUPT = b"!"
 """On the leash: have the worker say where it is, and die."""
+SAFE_PATH = "cellhost"
+"""As PYTHONSAFEPATH: leave the current folder off the import path, but not the folder of a script."""
 
 
 class Setup(Struct):
