@@ -38,7 +38,7 @@ def add_to_whitelist(host: "Host", name: str) -> str:
     entry = whitelist_entry(host, name)
 
     def add(editor: SettingsEditor) -> None:
-        if not editor.settings.whitelists(source_name(entry), "package" if "/" not in entry else "folder"):
+        if not editor.settings.whitelists(source_name(entry), "/" in entry):
             editor.update_list(["sandbox", "whitelist"], [entry])
 
     edit_settings(host.home, add)

@@ -1,12 +1,13 @@
 """JSON for scripts, and tables for people."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from cellhost.toolkit.display import printable
+from cellhost.system.display import printable, printable_json
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -16,7 +17,19 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 def print_json(value: object, indent: int = 2) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=indent))
+    click.echo(printable_json(msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()).encode())
+
+
+def echo(text: object = "", *, err: bool = False, nl: bool = True) -> None:
+    """`click.echo`, safe for a terminal."""
+    click.echo(printable(str(text)), err=err, nl=nl)
+
+
+class PrintableFormatter(logging.Formatter):
+    """For log records that go to a terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], style: str = "bold") -> "Table":

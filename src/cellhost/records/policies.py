@@ -1,10 +1,15 @@
 """What a source may do: its grants, the limits on sizes, and the policy that they add up to."""
 
+import os
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 MEGABYTE = 1 << 20
+MAX_SECONDS = 1e8
+"""About three years. A timer can't wait for just any time."""
+MAX_MEMORY_MB = 1_000_000_000
 
 
 class Grant(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -14,8 +19,18 @@ class Grant(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     env: tuple[str, ...] = ()
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
-    timeout: Annotated[float, Meta(gt=0)] | None = None
-    memory_mb: Annotated[int, Meta(gt=0)] | None = None
+    timeout: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
+    memory_mb: Annotated[int, Meta(gt=0, le=MAX_MEMORY_MB)] | None = None
+
+    def __post_init__(self) -> None:
+        """Take what Python programs write: lists, `Path`s, or one value for a list of one."""
+        for key in ("env", "read", "write"):
+            given = getattr(self, key)
+            values = [given] if isinstance(given, str | bytes | os.PathLike) else given
+            force_setattr(self, key, tuple(map(os.fsdecode, values)))
+        for key, most in (("timeout", MAX_SECONDS), ("memory_mb", MAX_MEMORY_MB)):
+            if (amount := getattr(self, key)) is not None and not 0 < amount <= most:
+                raise ValueError(f"A grant's {key} must be above 0 and at most {most:,.0f}, not {amount}.")
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,7 +56,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     write: tuple[str, ...]
     network: bool
     env: dict[str, str]
-    """A worker's whole environment."""
+    """A worker's whole environment. For a source in the host, what the home's .env adds to the host's."""
     memory_mb: int
     timeout: float
     load_timeout: float
@@ -56,3 +71,5 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Where a worker's interpreter finds the host's packages."""
     extra_path: tuple[str, ...] = ()
     """The folders of the source's own packages, which come first. They are in `read` too."""
+    secrets: tuple[str, ...] = ()
+    """The secrets among what the source is handed, which its log masks."""

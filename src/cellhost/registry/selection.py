@@ -40,7 +40,7 @@ def select(discovered: list[Source], settings: Settings) -> Selection:
         del sources[source.origin]
         if replaceable and builtin and source.revision == builtin.revision:
             continue
-        if replaceable and settings.whitelists(source.name, source.kind):
+        if replaceable and settings.whitelists(source.name, source.in_components):
             sources.pop(builtin_origin(source.name), None)
             sources[source.origin] = replace(source, kind="builtin", built_in=True, in_components=False)
         else:

@@ -6,10 +6,13 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
+from cellhost.system.display import printable
+from cellhost.system.private_files import open_private
+from cellhost.system.secrets import Secrets
 from cellhost.worker.logs import MARK, LogLine
 
 _TAIL_CHARACTERS = 32 << 10
@@ -18,16 +21,20 @@ _MAX_LINE_BYTES = 1 << 16
 _MAX_LINES_A_SECOND = 2000
 _MAX_BYTES_A_SECOND = 20 << 20
 _LAST_WORDS_SECONDS = 0.5
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _decode_line = msgspec.json.Decoder(LogLine).decode
 
 
 class CellLog:
-    """A cell's log: the logger `cellhost.cells.<name>`, and the newest 256 KiB of `file`, if there is one."""
+    """A cell's log: the logger `cellhost.cells.<name>`, and the newest 256 KiB of `file`, if there is one.
 
-    def __init__(self, name: str, file: str) -> None:
+    Neither gets one of `secrets`, nor anything by which a cell could take over the terminal that shows it.
+    """
+
+    def __init__(self, name: str, file: str, secrets: Iterable[str] = ()) -> None:
         self.name = name
         self._file = file
+        self._secrets = Secrets(*secrets)
 
     @property
     def logger(self) -> logging.Logger:
@@ -36,28 +43,29 @@ class CellLog:
     def write(self, level: int, message: str) -> None:
         """Send a message to both."""
         self.keep(_stamped(level, message))
-        self.logger.log(level, "%s", message)
+        self.logger.log(level, "%s", self.cleaned(message))
 
     def keep(self, text: str) -> None:
         """Add to the file alone."""
         if not self._file:
             return
-        with contextlib.suppress(OSError):  # A read-only home keeps no logs.
-            os.makedirs(os.path.dirname(self._file), exist_ok=True)
-            with open(self._file, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
-                log.write(_printable(text[-_MAX_FILE_BYTES:]).encode(errors="replace"))
-                if log.tell() > _MAX_FILE_BYTES:
-                    log.seek(-_MAX_FILE_BYTES // 2, os.SEEK_END)
-                    recent = log.read()
-                    log.truncate(0)
-                    log.write(recent.partition(b"\n")[2] or recent.decode(errors="ignore").encode())
+        with contextlib.suppress(OSError), open_private(self._file, "a+b") as log:  # A read-only home keeps no logs.
+            log.write(self.cleaned(text[-_MAX_FILE_BYTES:]).encode())
+            if log.tell() > _MAX_FILE_BYTES:
+                log.seek(-_MAX_FILE_BYTES // 2, os.SEEK_END)
+                recent = log.read()
+                log.truncate(0)
+                log.write(recent.partition(b"\n")[2] or recent.decode(errors="ignore").encode())
+
+    def cleaned(self, text: str) -> str:
+        return printable(self._secrets.mask(_COLOURS.sub("", text)))
 
 
 class WorkerLog(CellLog):
     """Reads a worker's output from `fd` to its end, so that a chatty cell never blocks, and then closes it."""
 
-    def __init__(self, name: str, file: str, fd: int) -> None:
-        super().__init__(name, file)
+    def __init__(self, name: str, file: str, fd: int, secrets: Iterable[str] = ()) -> None:
+        super().__init__(name, file, secrets)
         self._tail = ""
         self._second = 0.0
         self._allowance = 0
@@ -67,7 +75,7 @@ class WorkerLog(CellLog):
     def last_words(self) -> str:
         """The end of a dead worker's output."""
         self._thread.join(_LAST_WORDS_SECONDS)
-        return _printable(self._tail)
+        return self.cleaned(self._tail)
 
     def _drain(self, fd: int) -> None:
         partial = b""
@@ -110,15 +118,15 @@ class WorkerLog(CellLog):
             self._second, self._allowance = now, _MAX_LINES_A_SECOND
         before, self._allowance = self._allowance, self._allowance - len(messages)
         for message in messages[: max(before, 0)]:
-            logger.log(level, "%s", _printable(message))
+            logger.log(level, "%s", self.cleaned(message))
         if self._allowance < 0 <= before:
             logger.warning("Over %d lines in a second. The rest go to the log file only.", _MAX_LINES_A_SECOND)
 
 
-def logger_in_host(name: Callable[[], str], file: str) -> logging.Logger:
+def logger_in_host(name: Callable[[], str], file: str, secrets: Iterable[str] = ()) -> logging.Logger:
     """A logger for one cell in the host. It stands outside logging's tree, which every host in a process shares."""
     logger = _OwnLogger("cellhost.cells", logging.DEBUG)
-    logger.addHandler(_Relay(name, file))
+    logger.addHandler(_Relay(name, CellLog("", file, secrets)))
     return logger
 
 
@@ -129,15 +137,19 @@ class _OwnLogger(logging.Logger):
 
 
 class _Relay(logging.Handler):
-    def __init__(self, name: Callable[[], str], file: str) -> None:
+    def __init__(self, name: Callable[[], str], log: CellLog) -> None:
         super().__init__()
         self._cell_name = name
-        self._file = file
+        self._log = log
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            log = CellLog(self._cell_name(), self._file)
-            log.keep(_stamped(record.levelno, self.format(record)))
+            log, text = self._log, self.format(record)
+            log.name = self._cell_name()
+            log.keep(_stamped(record.levelno, text))
+            if (cleaned := log.cleaned(text)) != text:
+                record.msg, record.args, record.exc_info, record.exc_text = cleaned, (), None, None
+                record.stack_info = None
             record.name = log.logger.name
             if log.logger.isEnabledFor(record.levelno):
                 log.logger.handle(record)
@@ -147,8 +159,3 @@ class _Relay(logging.Handler):
 
 def _stamped(level: int, message: str) -> str:
     return f"{time.strftime('%Y-%m-%d %H:%M:%S')} {logging.getLevelName(level)} {message}\n"
-
-
-def _printable(text: str) -> str:
-    """Without the control characters by which a cell could take over the terminal that shows its log."""
-    return _CONTROLS.sub("", text)

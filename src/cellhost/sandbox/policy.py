@@ -6,16 +6,20 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cellhost.errors import CellhostError
 from cellhost.records.policies import Grant, Policy
 from cellhost.records.sources import Source
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
 from cellhost.settings.grants import combined, command_line, in_words
 from cellhost.settings.model import Settings
-from cellhost.settings.reading import expand_variables
-from cellhost.settings.trust import REMEDY, trust_store
+from cellhost.settings.places import protected_paths, state_path
+from cellhost.settings.secrets import secrets_in, source_secrets
+from cellhost.settings.variables import TRUST_REMEDY
 from cellhost.system.environment import PACKAGE_DIR, Environment
 from cellhost.system.files import contains, digest
+from cellhost.system.secrets import Secrets
 
 _DEFAULT_MEMORY_MB = 2048
 _HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ") + (("SYSTEMROOT", "PATHEXT") if sys.platform == "win32" else ())
@@ -37,7 +41,10 @@ class PolicyMaker:
         environment: Environment,
         editable_roots: tuple[str, ...],
         is_trusted: Callable[[], bool] = lambda: True,
+        secrets: Secrets | None = None,
     ) -> None:
+        """`secrets` is told each one that a policy hands out."""
+        self._secrets = secrets or Secrets()
         self._is_trusted = is_trusted
         self._settings = settings
         self._environment = environment
@@ -45,39 +52,46 @@ class PolicyMaker:
         self._home = str(settings.home)
         self._state = os.path.realpath(settings.state_dir)
         self._workspace = str(settings.workspace_dir)
-        self._variables = {name: os.environ[name] for name in _HARMLESS_VARIABLES if name in os.environ}
+        self._state_folders: dict[tuple[str, ...], str] = {}
+        self._harmless = {name: os.environ[name] for name in _HARMLESS_VARIABLES if name in os.environ}
 
     def policy(
         self, source: Source, has_rights: bool = True, confined: bool = False, extra: Grant | None = None
     ) -> Policy:
         """`has_rights` is false when another source has the same name. `confined` overrides trust."""
         settings, sandbox = self._settings, self._settings.sandbox
+        is_parser = source.kind == "parser"
+        has_rights = has_rights and not is_parser
         grant = sandbox.grants.get(source.name, _NO_GRANT) if has_rights else _NO_GRANT
         grant = combined(grant, extra) if extra else grant
-        listed = has_rights and settings.whitelists(source.name, source.kind)
-        trusted = not confined and (source.kind == "builtin" or listed)
-        name = source.name if source.kind in ("builtin", "folder", "mcp") else source.origin
-        data_dir = os.sep.join([self._state, "data", source.kind, _escaped(name)])
+        listed = has_rights and settings.whitelists(source.name, source.in_components)
+        trusted = not confined and (source.built_in or listed)
+        name = source.state_name or (source.name if source.kind == "mcp" else source.origin)
+        data_dir = self._data_dir(source.kind, name)
         isolated = not trusted and source.sandbox is None
         write = self._writable(grant if isolated else _NO_GRANT) if source.sandbox is None else ()
-        if source.kind == "folder":
+        if source.in_components:
             self._check_links(source)
         if listed or grant != _NO_GRANT or settings.cells.get(source.name):
             self._check_out_of_reach(source)
         packages = (
-            (os.path.join(self._state, "packages", _packages_folder(source.requirements)),)
+            (os.path.join(self._state_folder("packages"), _packages_folder(source.requirements)),)
             if isolated and source.requirements
             else ()
         )
         timeout = grant.timeout or sandbox.timeout
-        return Policy(
+        variables, config = settings.variables, settings.cells.get(source.name, {}) if has_rights else {}
+        granted = {name: variables[name] for name in grant.env if name in variables}
+        secrets = [*source_secrets(grant, config, variables), *(self._file_secrets if trusted else ())]
+        self._secrets.add(*secrets)
+        policy = Policy(
             backend=sandbox.backend,
             trusted=trusted,
             system=self._system if isolated else (),
             read=self._readable(source, grant, write) + packages if isolated else (),
             write=(*write, data_dir),
             network=grant.network,
-            env=self._variables | {name: os.environ[name] for name in grant.env if name in os.environ},
+            env=(variables.from_file if trusted else {}) | self._harmless | granted,
             memory_mb=grant.memory_mb or _DEFAULT_MEMORY_MB,
             timeout=timeout,
             load_timeout=min(sandbox.load_timeout, timeout),
@@ -85,19 +99,21 @@ class PolicyMaker:
             home=self._home,
             workspace=self._workspace,
             data_dir=data_dir,
-            log_file=_log_file(self._state, source.kind, name),
-            config=expand_variables(settings.cells.get(source.name, {})) if has_rights else {},
+            log_file=os.path.join(self._state_folder("logs", source.kind), f"{_escaped(name)}.log"),
+            config=variables.expand(config),
             limits=settings.limits,
             python_path=self._environment.python_path,
             extra_path=packages,
+            secrets=tuple(secrets),
         )
+        return _for_parser(policy) if is_parser else policy
 
     def remedy(self, source: Source, wanted: Grant, has_rights: bool, extra: Grant | None) -> Remedy | None:
         """What to do about a worker's claim that it was refused. None if the sandbox wasn't the cause."""
         policy = self.policy(source, has_rights, extra=extra)
         lacking = Grant(
             network=wanted.network and not policy.network,
-            env=tuple(name for name in wanted.env if name in os.environ and name not in policy.env),
+            env=tuple(name for name in wanted.env if name in self._settings.variables and name not in policy.env),
             read=_outside(wanted.read, policy.system + policy.read + policy.write),
             write=_outside(wanted.write, policy.write),
         )
@@ -119,6 +135,32 @@ class PolicyMaker:
         self._granted_reads(grant, ())
 
     @cached_property
+    def _file_secrets(self) -> list[str]:
+        return [secret for pair in self._settings.variables.from_file.items() for secret in secrets_in(*pair)]
+
+    def _state_folder(self, *parts: str) -> str:
+        """Looked up once, as every source of a kind shares it."""
+        if parts not in self._state_folders:
+            self._state_folders[parts] = self._followed(*parts)
+        return self._state_folders[parts]
+
+    def _data_dir(self, kind: str, name: str) -> str:
+        folder = f"{self._state_folder('data', kind)}{os.sep}{_escaped(name)}"
+        return self._followed("data", kind, _escaped(name)) if os.path.islink(folder) else folder
+
+    def _followed(self, *parts: str) -> str:
+        """A link may move a part of the state, but not onto the rest of it, the workspace or anything else of ours."""
+        real, plain = str(state_path(self._settings, *parts)), os.path.join(self._state, *parts)
+        if real != plain:
+            if not self._is_trusted():
+                raise CellhostError(f"This home isn't trusted, and a link leads {plain} elsewhere. {TRUST_REMEDY}")
+            if contains(real, self._workspace) or _is_in_git(real):
+                raise CellhostError(f"A link leads {plain} to {real}, which has another use. Remove that link.")
+            if fault := self._fault_in_writing(real):
+                raise CellhostError(f"A link leads {plain} astray, so remove it: {fault}")
+        return real
+
+    @cached_property
     def _system(self) -> tuple[str, ...]:
         return system_paths(self._home, self._import_roots)
 
@@ -126,7 +168,7 @@ class PolicyMaker:
         links = [path for path in source.read if os.path.islink(path)]
         roots = (*map(self._link_target, links), *(self._granted_reads(grant, write) if grant.read else ()))
         plain = (path for path in source.read if path not in links)
-        return (*plain, *(path for root in roots if root for path in around(root, self._home)))
+        return (*plain, *(path for root in roots if root for path in around(root, self._home, self._private)))
 
     def _check_links(self, source: Source) -> None:
         """A stranger's link would let a cell read the user's files as its own."""
@@ -138,7 +180,7 @@ class PolicyMaker:
             if self._is_private(real):
                 raise CellhostError(f"A link leads {path} to the host's own {real}.")
             if self._leaves_untrusted_home(real):
-                raise CellhostError(f"This home isn't trusted, and a link leads {path} out of it. {REMEDY}")
+                raise CellhostError(f"This home isn't trusted, and a link leads {path} out of it. {TRUST_REMEDY}")
 
     def _check_out_of_reach(self, source: Source) -> None:
         """Whoever can rewrite a source has its rights."""
@@ -193,6 +235,8 @@ class PolicyMaker:
     @cached_property
     def _checked_workspace(self) -> str:
         try:
+            if _is_in_git(self._workspace):
+                raise CellhostError(f"cells can't write to {self._workspace}, from which git runs programs.")
             return self._check_writable(self._workspace)
         except CellhostError as error:
             raise CellhostError(f"Change `workspace` in the settings: {error}") from None
@@ -222,7 +266,7 @@ class PolicyMaker:
 
     @cached_property
     def _private(self) -> tuple[str, ...]:
-        return self._state, os.path.realpath(self._settings.file), os.path.realpath(self._settings.home / ".env")
+        return protected_paths(self._settings)
 
     @cached_property
     def _protected(self) -> dict[str, str]:
@@ -230,9 +274,21 @@ class PolicyMaker:
         return {
             self._home: "the home",
             **dict.fromkeys((path for path in python if path != self._home), "Python's environment"),
-            **dict.fromkeys((*self._private, str(trust_store().resolve())), "the host's state"),
+            **dict.fromkeys(self._private, "the host's state"),
             os.path.realpath(self._settings.components_dir): "the cells",
         }
+
+
+def _for_parser(policy: Policy) -> Policy:
+    """A parser is sent its file, so it needs no workspace. Unconfined, a process still beats the host's own."""
+    from cellhost.sandbox.forked import why_unavailable
+
+    backend = "process" if policy.backend == "auto" and why_unavailable() else policy.backend
+    return replace(policy, backend=backend, workspace=policy.data_dir, write=(policy.data_dir,), memory_mb=1024)
+
+
+def _is_in_git(path: str) -> bool:
+    return ".git" in path.split(os.sep)
 
 
 def _packages_folder(requirements: tuple[str, ...]) -> str:
@@ -250,11 +306,7 @@ def _outside(paths: Iterable[str], roots: Iterable[str]) -> tuple[str, ...]:
 
 
 def log_file(settings: Settings, kind: str, name: str) -> str:
-    return _log_file(os.path.realpath(settings.state_dir), kind, name)
-
-
-def _log_file(state: str, kind: str, name: str) -> str:
-    return os.sep.join([state, "logs", kind, f"{_escaped(name)}.log"])
+    return str(state_path(settings, "logs", kind) / f"{_escaped(name)}.log")
 
 
 def _escaped(name: str) -> str:

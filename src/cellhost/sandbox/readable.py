@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from cellhost.settings.model import FILE_NAME, STATE_FOLDER
+from cellhost.settings.places import PROTECTED_NAMES
 from cellhost.system.environment import PACKAGE_DIR
 from cellhost.system.files import contains
 
@@ -24,7 +24,7 @@ _MACHINE_FACTS = (
     "/proc/stat",
     "/sys/devices/system/cpu",
 )
-_HOME_ONLY = (FILE_NAME, "components", "workspace")
+_HOME_ONLY = (*PROTECTED_NAMES, "components", "workspace")
 _IMPORTABLE = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info", ".libs")
 
 
@@ -51,9 +51,9 @@ def system_paths(home: str, import_roots: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(path for root in roots for path in _without(root, hidden)))
 
 
-def around(root: str, home: str) -> Iterator[str]:
-    """`root`, or if it holds the home, all of it but the home's settings, cells, state and dot files."""
-    return _without(root, _private(home)) if contains(os.path.realpath(root), home) else iter([root])
+def around(root: str, home: str, protected: Iterable[str]) -> Iterator[str]:
+    """All of `root` but what is protected and, if it holds the home, the home's cells and dot files."""
+    return _without(root, [*protected, *(_private(home) if contains(os.path.realpath(root), home) else ())])
 
 
 def _application(home: str) -> list[str]:
@@ -67,7 +67,7 @@ def _dotted(folder: str) -> list[str]:
 
 
 def _private(home: str) -> list[str]:
-    named = (os.path.join(home, name) for name in (*_HOME_ONLY, STATE_FOLDER, ".env"))
+    named = (os.path.join(home, name) for name in _HOME_ONLY)
     return [*_dotted(home), *map(os.path.realpath, named)]
 
 

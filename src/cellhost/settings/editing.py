@@ -3,8 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from cellhost.settings import trust
 from cellhost.settings.model import FILE_NAME, STATE_FOLDER, Settings, source_name
 from cellhost.settings.reading import compose, parse, read_text
 from cellhost.system.files import write_atomically
+from cellhost.system.private_files import private_lock
 
 _BOM = "\ufeff"
 _PLAIN = re.compile(r"(?!(?:true|false|yes|no|on|off|null|y|n)\Z)[^\W\d][\w./-]*\Z", re.IGNORECASE)
@@ -25,7 +25,7 @@ def edit_settings(home: Path, change: Callable[["SettingsEditor"], object]) -> N
     """Apply `change` to the file as it is now. Other hosts wait their turn, and a bad file is left alone."""
     path = home / FILE_NAME
     try:
-        with _locked(home):
+        with private_lock(home / STATE_FOLDER / "settings.lock"):
             while True:
                 before = read_text(path)
                 editor = SettingsEditor(before, home)
@@ -40,15 +40,6 @@ def edit_settings(home: Path, change: Callable[["SettingsEditor"], object]) -> N
                     return write_atomically(path, editor.text.encode())
     except OSError as error:
         raise SettingsError(f"{FILE_NAME} can't be changed: {error.strerror}.") from None
-
-
-@contextmanager
-def _locked(home: Path) -> Iterator[None]:
-    from filelock import FileLock
-
-    (home / STATE_FOLDER).mkdir(exist_ok=True)
-    with FileLock(home / STATE_FOLDER / "settings.lock"):
-        yield
 
 
 class SettingsEditor:

@@ -5,12 +5,15 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from cellhost.records.policies import Grant, Limits
+from cellhost.records.policies import MAX_SECONDS, Grant, Limits
+from cellhost.settings.variables import Variables
+from cellhost.system.private_files import STATE_FOLDER as STATE_FOLDER
 
 FILE_NAME = "settings.yaml"
-STATE_FOLDER = ".cellhost"
+NOT_KEYS = ("home", "trusted", "variables", "separate_state")
+"""The fields of `Settings` that the host fills in."""
 
-_Seconds = Annotated[float, Meta(gt=0, le=1e8)]
+_Seconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 _Count = Annotated[int, Meta(ge=1)]
 
 
@@ -51,9 +54,15 @@ class ModelSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """A home's settings. Each field but `home` is a key of settings.yaml."""
+    """A home's settings. Each field but `NOT_KEYS` is a key of settings.yaml."""
 
     home: Path
+    trusted: bool = False
+    """Whether a person has named the home or said that they trust it."""
+    variables: Variables = Variables()
+    """The host's environment, and then the .env of a trusted home."""
+    separate_state: Path | None = None
+    """Where state is kept instead, while what the home holds may be a stranger's."""
     enabled_components: tuple[str, ...] = ()
     auto_enable: bool = True
     disabled_components: tuple[str, ...] = ()
@@ -76,17 +85,15 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def state_dir(self) -> Path:
-        return self.home / STATE_FOLDER
+        return self.separate_state or self.home / STATE_FOLDER
 
     @property
     def workspace_dir(self) -> Path:
         return (self.home / Path(self.workspace).expanduser()).resolve()
 
-    def whitelists(self, name: str, kind: str) -> bool:
-        """Whether the whitelist has this source, as `foo`, or for the folder also as `components/foo.py`."""
-        return any(
-            entry == name or (kind == "folder" and source_name(entry) == name) for entry in self.sandbox.whitelist
-        )
+    def whitelists(self, name: str, by_path: bool) -> bool:
+        """Whether the whitelist has this source, as `foo`, or `by_path` also as `components/foo.py`."""
+        return any(entry == name or (by_path and source_name(entry) == name) for entry in self.sandbox.whitelist)
 
 
 def source_name(entry: str) -> str:

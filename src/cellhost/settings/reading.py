@@ -10,11 +10,11 @@ import yaml
 from msgspec import inspect as types
 
 from cellhost.errors import SettingsError, did_you_mean
-from cellhost.settings.model import FILE_NAME, Settings, source_name
+from cellhost.settings.model import FILE_NAME, NOT_KEYS, Settings, source_name
+from cellhost.settings.variables import Variables
 
 _MAX_BYTES = 5 << 20
 _MAX_VALUES = 200_000
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -58,15 +58,7 @@ def parse(text: str, home: Path) -> Settings:
     return Settings(home=home, **_Reader().fields(node, types.type_info(Settings), ""))
 
 
-def expand_variables(value: Any) -> Any:
-    """Replace each `${NAME}` with the host's environment variable. An unset one is empty."""
-    if isinstance(value, str):
-        return _VARIABLE.sub(lambda match: os.environ.get(match[1], ""), value)
-    if isinstance(value, dict):
-        return {key: expand_variables(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [expand_variables(item) for item in value]
-    return value
+expand_variables = Variables().expand
 
 
 class _Reader:
@@ -77,7 +69,7 @@ class _Reader:
         self._budget = _MAX_VALUES
 
     def fields(self, node: yaml.Node, shape: Any, path: str) -> dict[str, Any]:
-        known = {field.name: field.type for field in shape.fields if field.name != "home"}
+        known = {field.name: field.type for field in shape.fields if field.name not in NOT_KEYS}
         values = {}
         for key, (key_node, child) in self._pairs(node, path).items():
             if key not in known:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from cellhost.settings.secrets import secrets_in as secrets_in
+from cellhost.settings.variables import read_env_file as read_env_file
 from cellhost.system.secrets import HIDDEN as HIDDEN
 from cellhost.system.secrets import Secrets
 

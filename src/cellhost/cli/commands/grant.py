@@ -29,7 +29,7 @@ def command(name: str, grant: Grant, revoke: bool) -> None:
     else:
         source = find_source(host, name)
         name = source.name
-        if source.kind == "builtin" and name != "shell":
+        if source.built_in and name != "shell":
             raise CellhostError(f"{name} runs in the host, so grants don't apply to it.")
         check_paths_exist(grant)
         host.grant(name, grant if grant != Grant() else _offer(host, source), remember=True)

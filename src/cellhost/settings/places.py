@@ -1,0 +1,85 @@
+"""Which paths are the host's own, and which links under a home it may follow."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from cellhost.errors import SettingsError
+from cellhost.settings.model import FILE_NAME, Settings
+from cellhost.settings.variables import ENV_FILE
+from cellhost.system.files import contains
+from cellhost.system.private_files import STATE_FOLDER, user_state_dir
+
+PROTECTED_NAMES = (FILE_NAME, ENV_FILE, STATE_FOLDER)
+"""What a home holds that no tool may read or change, whatever it is granted."""
+_MAX_LINKS = 40
+
+
+def protected_paths(settings: Settings) -> tuple[str, ...]:
+    """The real paths of the home's `PROTECTED_NAMES`, and of what cellhost keeps for the user outside homes."""
+    return tuple(map(os.path.realpath, (*(settings.home / name for name in PROTECTED_NAMES), user_state_dir())))
+
+
+def state_path(settings: Settings, *parts: str) -> Path:
+    """The real path of something under the home's state, for the functions of `system.private_files`.
+
+    A link on the way is followed only if no cell can steer it. Any other is a `SettingsError`.
+    """
+    path = str(settings.state_dir.joinpath(*parts))
+    if (real := os.path.realpath(path)) != path:
+        check_links(path, settings)
+    return Path(real)
+
+
+def check_links(path: str, settings: Settings) -> None:
+    """Refuse a path that passes through a folder where cells can write, since they could turn it anywhere."""
+    writable = [str(settings.workspace_dir), *_granted_folders(settings)]
+    writable += (os.path.realpath(data) for data in settings.state_dir.glob("data/*/*") if not _is_builtin(data))
+    writable = [root for root in writable if not contains(root, str(settings.home))]  # No cell is given those.
+    for folder in _folders_passed(path):
+        if root := next((root for root in writable if contains(root, folder)), None):
+            raise SettingsError(f"A link leads {path} through {root}, where cells can write. Remove that link.")
+
+
+def links_in(settings: Settings, in_state: bool = True) -> list[Path]:
+    """Those of the host's own paths in a home that are links."""
+    named = (settings.home / name for name in ("workspace", "components", FILE_NAME, STATE_FOLDER))
+    links = [path for path in named if path.is_symlink()]
+    entries = state_entries(settings.home / STATE_FOLDER) if in_state else ()
+    return links + [Path(entry) for entry in entries if entry.is_symlink()]
+
+
+def state_entries(folder: Path, parts: tuple[str, ...] = ()) -> Iterator[os.DirEntry[str]]:
+    """What the host itself opens in a state folder, which leaves out the insides of packages and cells' data."""
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:
+        return
+    depth = 4 if parts[:2] == ("data", "builtin") else 3 if parts[:1] in (("data",), ("logs",)) else 2
+    for entry in entries:
+        yield entry
+        if len(parts) + 1 < depth and entry.is_dir():
+            yield from state_entries(Path(entry), (*parts, entry.name))
+
+
+def _is_builtin(data_folder: Path) -> bool:
+    return data_folder.parent.name == "builtin"
+
+
+def _granted_folders(settings: Settings) -> Iterator[str]:
+    for grant in settings.sandbox.grants.values():
+        yield from (os.path.realpath(settings.home / os.path.expanduser(path)) for path in grant.write)
+
+
+def _folders_passed(path: str) -> Iterator[str]:
+    """Each real folder in which the kernel looks up a name while it resolves `path`."""
+    folder, pending, links = "", list(reversed(Path(path).parts)), 0
+    while pending:
+        yield folder
+        step = os.path.normpath(os.path.join(folder, pending.pop()))
+        if not os.path.islink(step):
+            folder = step
+        elif (links := links + 1) > _MAX_LINKS:
+            raise SettingsError(f"The links on the way to {path} go round in a circle. Remove them.")
+        else:
+            pending += reversed(Path(os.readlink(step)).parts)
