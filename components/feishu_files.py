@@ -12,14 +12,15 @@ import msgspec
 from msgspec import Struct
 
 from cellhost import CallError, CellhostError
-from cellhost.toolkit.chat_api import MIB, Refusal, path_part, peek, read, send_once, transfer_seconds, unexpected
-from cellhost.toolkit.chat_files import ChatFilesCell, ChatSettings
 from cellhost.toolkit.config import BaseUrl
-from cellhost.toolkit.downloads import Downloads
-from cellhost.toolkit.tokens import TokenCache, TokenRejected
+
+from ._chat.api import MIB, Refusal, path_part, peek, read, send_once, transfer_seconds, unexpected
+from ._chat.cell import ChatFilesCell, ChatSettings
+from ._chat.downloads import Downloads
+from ._chat.tokens import TokenCache, TokenRejected
 
 if TYPE_CHECKING:
-    from cellhost.toolkit.http import Http, Reply
+    from cellhost.toolkit.http import Http, HttpResponse
 
 BAD_TOKEN = (99991661, 99991663)
 TOO_FREQUENT = (99991400, 230020)
@@ -181,15 +182,21 @@ class FeishuFiles(ChatFilesCell[Settings]):
             reply = self._post(http, f"{kind}s", data=fields, files=files, seconds=seconds, repeatable=True)
         if not (key := getattr(read(reply, Uploaded).data, f"{kind}_key")):
             raise unexpected(reply, f"with no {kind}_key")
-        message = {"receive_id": to, "msg_type": kind, "content": json.dumps({f"{kind}_key": key}), "uuid": uuid4().hex}
-        send_once(http, lambda: self._post(http, f"messages?receive_id_type={id_type}", json=message), has_key=True)
-        return outgoing.sent()
+        message: dict[str, Any] = {"msg_type": kind, "content": json.dumps({f"{kind}_key": key}), "uuid": uuid4().hex}
+        in_topic = outgoing.is_reply and self.chat.get("thread_id")
+        if in_topic and (message_id := self.chat.get("msg_id")):  # Only a reply can join a topic.
+            call, message["reply_in_thread"], note = f"messages/{path_part('msg_id', message_id)}/reply", True, ""
+        else:
+            call, message["receive_id"] = f"messages?receive_id_type={id_type}", to
+            note = "It went outside the topic, since platform_context has no msg_id to reply to." if in_topic else ""
+        send_once(http, lambda: self._post(http, call, json=message), has_key=True)
+        return outgoing.sent(note)
 
-    def _post(self, http: "Http", path: str, **options: Any) -> "Reply":
+    def _post(self, http: "Http", path: str, **options: Any) -> "HttpResponse":
         return _checked(self._authorized(http, path, partial(http.request, "POST", **options)))
 
-    def _authorized(self, http: "Http", path: str, request: Callable[..., "Reply"]) -> "Reply":
-        def with_token(token: str) -> "Reply":
+    def _authorized(self, http: "Http", path: str, request: Callable[..., "HttpResponse"]) -> "HttpResponse":
+        def with_token(token: str) -> "HttpResponse":
             http.redactor.add(token)
             url = f"{self.settings.base_url}/open-apis/im/v1/{path}"
             reply = request(url, headers={"Authorization": f"Bearer {token}"}, busy=_asked_wait)
@@ -207,25 +214,25 @@ class FeishuFiles(ChatFilesCell[Settings]):
         return token.tenant_access_token, token.expire
 
 
-def _checked(reply: "Reply") -> "Reply":
+def _checked(reply: "HttpResponse") -> "HttpResponse":
     if (code := read(reply, Envelope).code) == 0 and reply.ok:
         return reply
     raise _refusal(reply) if code else unexpected(reply)
 
 
-def _refusal(reply: "Reply") -> Refusal:
+def _refusal(reply: "HttpResponse") -> Refusal:
     answer = read(reply, Envelope)
     return Refusal(reply, answer.code or 0, answer.msg, CAUSES, reply.headers.get("x-tt-logid"))
 
 
-def _asked_wait(reply: "Reply") -> float | None:
+def _asked_wait(reply: "HttpResponse") -> float | None:
     if reply.status != 429 and peek(reply, Envelope).code not in TOO_FREQUENT:
         return None
     seconds = reply.headers.get("x-ogw-ratelimit-reset", "")
     return int(seconds) if seconds.isdecimal() else reply.retry_after or 0
 
 
-def _given_name(reply: "Reply", key: str) -> str:
+def _given_name(reply: "HttpResponse", key: str) -> str:
     headers = Message()
     headers["Content-Disposition"] = reply.headers.get("content-disposition", "attachment")
     kind = reply.headers.get("content-type", "").partition(";")[0]

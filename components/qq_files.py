@@ -10,17 +10,19 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from cellhost import CallError, CellhostError
-from cellhost.toolkit.chat_api import MIB, Refusal, path_part, peek, read, send_once, transfer_seconds
-from cellhost.toolkit.chat_files import ChatFilesCell, ChatSettings, Outgoing
 from cellhost.toolkit.config import BaseUrl
-from cellhost.toolkit.downloads import digest
-from cellhost.toolkit.tokens import TokenCache, TokenRejected
+
+from ._chat.api import MIB, Refusal, path_part, peek, read, send_once, transfer_seconds
+from ._chat.cell import ChatFilesCell, ChatSettings, Outgoing
+from ._chat.downloads import digest
+from ._chat.tokens import TokenCache, TokenRejected
 
 if TYPE_CHECKING:
-    from cellhost.toolkit.http import Http, Reply
+    from cellhost.toolkit.http import Http, HttpResponse
 
 IMAGE, FILE = 1, 4
 MAX_FILE = 200 * MIB
+MAX_SHOWN_IMAGE = 20 * MIB
 MAX_INLINE = 5_000_000
 HEAD_BYTES = 10_002_432
 
@@ -154,7 +156,8 @@ class QQFiles(ChatFilesCell[Settings]):
                 source = {"upload_id": self._upload_parts(http, chat, outgoing, about)}
         media = read(self._post(http, f"{chat}/files", about | source | {"srv_send_msg": False}), Media)
         self._deliver(http, chat, media, self.chat.get("msg_id") if outgoing.is_reply else None)
-        return outgoing.sent()
+        is_demoted = file_type == IMAGE and outgoing.size > MAX_SHOWN_IMAGE
+        return outgoing.sent("QQ delivers an image of over 20 MB as a file." if is_demoted else "")
 
     def _is_group(self, to: str, said: bool | None) -> bool:
         if to != self.chat_id:
@@ -219,8 +222,8 @@ class QQFiles(ChatFilesCell[Settings]):
                     raise
         return send()
 
-    def _post(self, http: "Http", path: str, body: dict[str, Any], *, repeatable: bool = True) -> "Reply":
-        def with_token(token: str) -> "Reply":
+    def _post(self, http: "Http", path: str, body: dict[str, Any], *, repeatable: bool = True) -> "HttpResponse":
+        def with_token(token: str) -> "HttpResponse":
             http.redactor.add(token)
             url, headers = f"{self.settings.base_url}/v2/{path}", {"Authorization": f"QQBot {token}"}
             seconds = transfer_seconds(len(body.get("file_data", "")))
@@ -238,18 +241,18 @@ class QQFiles(ChatFilesCell[Settings]):
         return token.access_token, token.expires_in
 
 
-def _checked(reply: "Reply") -> "Reply":
+def _checked(reply: "HttpResponse") -> "HttpResponse":
     if read(reply, Envelope).error or not reply.ok or reply.status in (201, 202):
         raise _refusal(reply)
     return reply
 
 
-def _refusal(reply: "Reply") -> Refusal:
+def _refusal(reply: "HttpResponse") -> Refusal:
     answer = peek(reply, Envelope)
     return Refusal(reply, answer.error or reply.status, answer.message, CAUSES, reply.headers.get("x-tps-trace-id"))
 
 
-def _asked_wait(reply: "Reply") -> float | None:
+def _asked_wait(reply: "HttpResponse") -> float | None:
     code = peek(reply, Envelope).error
     if reply.status == 401 or code == BAD_TOKEN:  # Caught here, as it can come with a 500 that would be retried.
         raise TokenRejected(_refusal(reply))

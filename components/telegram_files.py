@@ -7,16 +7,18 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from cellhost import CallError, CellhostError
-from cellhost.toolkit.chat_api import MIB, Refusal, peek, read, send_once, transfer_seconds, unexpected
-from cellhost.toolkit.chat_files import ChatFilesCell, ChatSettings, Outgoing
 from cellhost.toolkit.config import BaseUrl
 from cellhost.toolkit.paths import Root
 
+from ._chat.api import MIB, Refusal, peek, read, send_once, transfer_seconds, unexpected
+from ._chat.cell import ChatFilesCell, ChatSettings, Outgoing
+
 if TYPE_CHECKING:
-    from cellhost.toolkit.http import Http, Reply
+    from cellhost.toolkit.http import Http, HttpResponse
 
 MAX_CAPTION = 1024
 MAX_PHOTO = 10 * MIB
+GENERAL_TOPIC = "1"
 CAUSES = dict.fromkeys((401, 404), "The user should check cells.telegram_files.bot_token and base_url.")
 
 
@@ -88,39 +90,46 @@ class TelegramFiles(ChatFilesCell[Settings]):
             chat_id: Leave it out to send to this chat. Another chat may need the user's approval.
             caption: Text to show with it, of at most 1,024 characters.
         """
-        return self._send(file_path, chat_id, caption, as_photo=False)
+        return self._send(file_path, chat_id, caption, as_image=False)
 
     def _cmd_send_image(self, image_path: str, chat_id: str | int | None = None, caption: str = "") -> dict[str, Any]:
-        """Send an image as a photo, which Telegram compresses and shows in the chat.
+        """Send an image to be shown in the chat, which Telegram compresses.
 
         Args:
             image_path: An image in the workspace.
             chat_id: Leave it out to send to this chat. Another chat may need the user's approval.
             caption: Text to show with it, of at most 1,024 characters.
         """
-        return self._send(image_path, chat_id, caption, as_photo=True)
+        return self._send(image_path, chat_id, caption, as_image=True)
 
-    def _send(self, path: str, chat_id: str | int | None, caption: str, *, as_photo: bool) -> dict[str, Any]:
+    def _send(self, path: str, chat_id: str | int | None, caption: str, *, as_image: bool) -> dict[str, Any]:
         if len(caption) > MAX_CAPTION:
             message = f"`caption` has {len(caption):,} characters, and Telegram takes {MAX_CAPTION:,}."
             raise CallError("invalid_arguments", message)
         limit = (2000 if self.settings.local_folder else 50) * MIB
         with self.outgoing(path, self.recipient(chat_id), limit) as outgoing:
-            if as_photo and outgoing.size <= MAX_PHOTO:
+            if not as_image:
+                return outgoing.sent(self._deliver(outgoing, "document", caption))
+            if outgoing.head().startswith(b"GIF8"):  # As a photo, it would keep only its first frame.
+                note = "It went as an animation, which Telegram turns into a video. `send_file` keeps a GIF as it is."
+                return outgoing.sent(note, self._deliver(outgoing, "animation", caption))
+            if outgoing.size <= MAX_PHOTO:
                 try:
-                    self._deliver(outgoing, "photo", caption)
-                    return outgoing.sent()
+                    return outgoing.sent(self._deliver(outgoing, "photo", caption))
                 except Refusal as refusal:
                     if "PHOTO_INVALID_DIMENSIONS" not in str(refusal):
                         raise
-            self._deliver(outgoing, "document", caption)
-            return outgoing.sent("It went as a document, as its size doesn't suit a photo." if as_photo else "")
+            note = "It went as a document, as its size doesn't suit a photo."
+            return outgoing.sent(note, self._deliver(outgoing, "document", caption))
 
-    def _deliver(self, outgoing: Outgoing, kind: str, caption: str) -> None:
-        http = self._client()
+    def _deliver(self, outgoing: Outgoing, kind: str, caption: str) -> str:
+        """Gives a note if it went to another id."""
+        http, fields = self._client(), {"caption": caption} | (self._place_in_chat() if outgoing.is_reply else {})
+        if kind == "document":  # Otherwise Telegram makes an animation of a GIF, or a sticker of a WebP.
+            fields["disable_content_type_detection"] = "true"
 
-        def post(chat_id: str) -> "Reply":
-            data, files = {"chat_id": chat_id, "caption": caption}, {kind: (outgoing.name, outgoing.file)}
+        def post(chat_id: str) -> "HttpResponse":
+            data, files = {"chat_id": chat_id} | fields, {kind: (outgoing.name, outgoing.file)}
             return self._call(
                 http, f"send{kind.title()}", data=data, files=files, seconds=transfer_seconds(outgoing.size)
             )
@@ -131,8 +140,19 @@ class TelegramFiles(ChatFilesCell[Settings]):
             if not (supergroup := read(refusal.reply, Envelope).parameters.migrate_to_chat_id):
                 raise
             send_once(http, lambda: post(str(supergroup)))
+            return f"That group has become the supergroup {supergroup}, where the file went."
+        return ""
 
-    def _call(self, http: "Http", method: str, **options: Any) -> "Reply":
+    def _place_in_chat(self) -> dict[str, str]:
+        """The topic that the call came from. Telegram refuses the General topic's id, and sends there without one."""
+        chat = self.chat
+        fields = {
+            key: str(chat[key]) for key in ("direct_messages_topic_id", "business_connection_id") if chat.get(key)
+        }
+        topic = str(chat.get("thread_id") or chat.get("message_thread_id") or GENERAL_TOPIC)
+        return fields if topic == GENERAL_TOPIC else fields | {"message_thread_id": topic}
+
+    def _call(self, http: "Http", method: str, **options: Any) -> "HttpResponse":
         reply = http.request("POST", self._url(self.settings.base_url, method), busy=_asked_wait, **options)
         answer = read(reply, Envelope)
         if reply.ok and answer.ok:
@@ -156,5 +176,5 @@ class TelegramFiles(ChatFilesCell[Settings]):
         return f"{base}/bot{quote(self.settings.bot_token, safe=':')}/{path}"
 
 
-def _asked_wait(reply: "Reply") -> float | None:
+def _asked_wait(reply: "HttpResponse") -> float | None:
     return (peek(reply, Envelope).parameters.retry_after or reply.retry_after or 0) if reply.status == 429 else None

@@ -12,13 +12,14 @@ from urllib.parse import quote, urlencode
 from msgspec import Meta, Struct
 
 from cellhost import CallError, CellhostError, __version__
-from cellhost.toolkit.chat_api import MIB, Refusal, read, send_once, transfer_seconds
-from cellhost.toolkit.chat_files import ChatFilesCell, ChatSettings, Outgoing
 from cellhost.toolkit.config import BaseUrl
-from cellhost.toolkit.downloads import digest
+
+from ._chat.api import MIB, Refusal, read, send_once, transfer_seconds
+from ._chat.cell import ChatFilesCell, ChatSettings, Outgoing
+from ._chat.downloads import digest
 
 if TYPE_CHECKING:
-    from cellhost.toolkit.http import Http, Reply
+    from cellhost.toolkit.http import Http, HttpResponse
 
 PROTOCOL = (2, 4, 3)
 MAX_FILE = 100 * MIB
@@ -65,6 +66,7 @@ class WeixinFiles(ChatFilesCell[Settings]):
         filename: str | None = None,
         folder: str = "",
         full_url: str | None = None,
+        md5: str | None = None,
     ) -> dict[str, Any]:
         """Download and decrypt a file into downloads/weixin in the workspace.
 
@@ -74,6 +76,7 @@ class WeixinFiles(ChatFilesCell[Settings]):
             filename: The name to save it under.
             folder: A subfolder of the download folder.
             full_url: The file's URL, if the message has one.
+            md5: The file's md5 or video_md5, if the message has one.
         """
         downloads, cipher = self.downloads(folder), Aes(_read_key(aes_key)) if aes_key else None
         http = self.http(encrypt_query_param, aes_key)
@@ -90,7 +93,14 @@ class WeixinFiles(ChatFilesCell[Settings]):
                 cipher.decrypt(received, plain)
             elif not IMAGE_START.match(received.read(8)):
                 raise CallError("invalid_arguments", "This isn't a plain image, so it needs the message's `aes_key`.")
-            return downloads.keep(plain if cipher else received, name)
+            content = plain if cipher else received
+            if md5 and digest(content, "md5") != md5.strip().lower():
+                raise CellhostError("What arrived doesn't match `md5`. Ask the user to send the file again.")
+            saved = downloads.keep(content, name)
+        # A wrong key ends in valid padding once in 256 times, and then that padding is one byte.
+        if cipher and not md5 and saved["file_size"] % 16 == 15:
+            saved["note"] = "Without `md5` the key can't be checked. If the file is noise, ask the user for it again."
+        return saved
 
     def _cmd_send_file(self, file_path: str, target_id: str | None = None) -> dict[str, Any]:
         """Send a file of at most 100 MB.
@@ -125,6 +135,10 @@ class WeixinFiles(ChatFilesCell[Settings]):
         http = self.http(self.settings.bot_token, context_token, cipher.key.hex(), aes_key)
         upload_type, item_type = TYPE_NUMBERS[kind]
         with self.outgoing(path, self.recipient(target_id), MAX_FILE) as outgoing:
+            if kind == "image" and not IMAGE_START.match(outgoing.head()):  # Weixin sees only ciphertext.
+                raise CallError(
+                    "invalid_arguments", f"{outgoing.name} isn't an image that Weixin shows. Use `send_file`."
+                )
             ciphertext = Ciphertext(outgoing, cipher)
             param = self._upload(http, ciphertext, upload_type)
         media = {"media": {"encrypt_query_param": param, "aes_key": aes_key, "encrypt_type": 1}}
@@ -178,7 +192,7 @@ class WeixinFiles(ChatFilesCell[Settings]):
         http.redactor.add(param)
         return str(param)
 
-    def _post(self, http: "Http", method: str, body: dict[str, Any], *, repeatable: bool = False) -> "Reply":
+    def _post(self, http: "Http", method: str, body: dict[str, Any], *, repeatable: bool = False) -> "HttpResponse":
         headers = {
             "AuthorizationType": "ilink_bot_token",
             "Authorization": f"Bearer {self.settings.bot_token}",
@@ -251,7 +265,7 @@ def _read_key(text: str) -> bytes:
     raise CallError("invalid_arguments", "`aes_key` must be a 16-byte key in hex or base64, as the message has it.")
 
 
-def _checked_cdn(reply: "Reply") -> "Reply":
+def _checked_cdn(reply: "HttpResponse") -> "HttpResponse":
     if not reply.ok and (reason := reply.headers.get("x-error-message")):
         raise Refusal(reply, reply.status, reason, {})
     return reply.raise_for_status()

@@ -140,3 +140,15 @@ def test_cancelling_stops_the_pending_downloads(bot, service):
 
     assert "cancelled" in error_of(result, "denied")
     assert (len(service.seen("download")), bot.saved()) == (1, {})
+
+
+def test_a_file_joins_the_topic_that_asked_for_it(bot, service):
+    bot.configure(allowed_recipients=[service.user])
+    chat = {"group_id": service.group, "thread_id": service.topic, "msg_id": service.message_in_topic}
+
+    bot.send(chat=chat)
+    bot.send(chat=chat, to=service.user)
+
+    assert "outside the topic" in bot.send(chat=chat | {"msg_id": None})["message"]
+    places = [(sent.to, sent.topic) for sent in service.delivered]
+    assert places == [(service.group, service.topic), (service.user, None), (service.group, None)]

@@ -4,7 +4,7 @@ import pytest
 
 from support.chat import CONTENT, QQ, error_of
 from support.chat.qq import refusal
-from support.chat.service import BAD_GATEWAY, Reply, hang_up, lose_reply
+from support.chat.service import BAD_GATEWAY, Reply, hang_up, lose_reply, png
 
 
 @pytest.fixture
@@ -35,6 +35,14 @@ def test_a_group_gets_its_file_through_the_group_calls(bot, service):
 
     assert [sent.to for sent in service.delivered] == [service.group, service.user, service.group]
     assert replied_to(service) == ["M-GROUPA", None, None]
+
+
+def test_an_image_that_arrives_as_a_file_is_said_to(bot):
+    bot.write("small.png", png())
+    bot.write("large.png", png(size=20 * 2**20 + 1))
+
+    assert "as a file" not in bot.call("send_image", image_path="small.png")["message"]
+    assert "as a file" in bot.call("send_image", image_path="large.png")["message"]
 
 
 def test_a_guild_or_a_malformed_id_is_refused_first(bot, service):

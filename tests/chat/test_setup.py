@@ -24,7 +24,8 @@ def test_loading_the_cells_imports_no_client_or_cipher(home):
     run = subprocess.run([sys.executable, "-c", script, home.path], capture_output=True, text=True, check=True)
 
     names = set(run.stdout.split())
-    assert names >= CELLS | {"cellhost.toolkit.chat_files"}
+    assert names >= CELLS
+    assert any(name.endswith("._chat.cell") for name in names)
     assert not names & {"httpx2", "cryptography"}
 
 

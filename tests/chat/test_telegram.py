@@ -1,7 +1,7 @@
 import pytest
 
 from support.chat import CONTENT, Telegram, error_of
-from support.chat.service import LOGIN_PAGE, Reply, png
+from support.chat.service import GIF, LOGIN_PAGE, Reply, png
 
 MIB = 2**20
 
@@ -51,8 +51,37 @@ def test_an_image_unfit_for_a_photo_goes_as_a_document(bot, service, shape):
 
 
 def test_a_group_that_became_a_supergroup_is_followed(bot, service):
-    assert bot.send(chat={"group_id": service.old_group})["success"]
+    assert service.supergroup in bot.send(chat={"group_id": service.old_group})["message"]
     assert [(sent.to, sent.data) for sent in service.delivered] == [(service.supergroup, CONTENT)]
+
+
+def test_a_gif_stays_a_file_or_plays_as_asked(bot, service):
+    bot.write("cat.gif", GIF)
+
+    assert bot.send("cat.gif")["success"]
+    assert "as an animation" in bot.call("send_image", image_path="cat.gif")["message"]
+    assert [(sent.kind, sent.data) for sent in service.delivered] == [("file", GIF), ("animation", GIF)]
+
+
+@pytest.mark.parametrize("key", ["thread_id", "message_thread_id"])
+def test_a_file_goes_to_the_topic_that_asked_for_it(bot, service, key):
+    bot.configure(allowed_recipients=[service.group])
+    bot.write("chart.png", png())
+    chat = {"group_id": service.supergroup, key: int(service.topic)}
+
+    bot.send(chat=chat)
+    bot.call("send_image", image_path="chart.png", chat=chat)
+    bot.send(chat=chat | {key: 1})
+    bot.send(chat=chat, to=service.group)
+
+    assert [sent.topic for sent in service.delivered] == [service.topic, service.topic, None, None]
+    assert "thread not found" in error_of(bot.send(chat=chat | {key: 78}))
+
+
+def test_a_business_chat_and_a_channels_direct_messages_are_answered_in_place(bot, service):
+    place = {"business_connection_id": "b1", "direct_messages_topic_id": "9"}
+    assert bot.send(chat=service.context(service.user) | place)["success"]
+    assert place.items() <= service.seen("send")[0].form.items()
 
 
 def test_final_errors_are_passed_on_and_not_repeated(bot, service):

@@ -1,9 +1,10 @@
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
 
-from cellhost.toolkit.tokens import TokenCache
+from support import ROOT
 from support.chat import CONTENT, QQ, Feishu, error_of
 from support.chat.service import BAD_GATEWAY, Reply, hang_up, lose_reply
 
@@ -16,7 +17,7 @@ def service(request):
 
 def test_a_token_is_renewed_early():
     now, numbers = 0, count(1)
-    cache = TokenCache(margin=600, clock=lambda: now)
+    cache = runpy.run_path(ROOT / "components/_chat/tokens.py")["TokenCache"](margin=600, clock=lambda: now)
 
     def token():
         return cache.use(lambda: (f"token {next(numbers)}", 7200), str)

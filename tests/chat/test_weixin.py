@@ -1,8 +1,12 @@
 import base64
+import hashlib
 import random
 import sys
 
 import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.ciphers.modes import ECB
 
 from support.chat import CONTENT, Weixin, error_of
 from support.chat.service import BAD_GATEWAY, Reply, hang_up, png
@@ -47,6 +51,23 @@ def test_a_key_that_does_not_fit_leaves_no_file(bot, service):
     service.fail("download", lambda serve: Reply(serve().body[:-3]))
     assert "doesn't decrypt" in error_of(bot.call("download", **file))
     assert bot.saved() == {}
+
+
+def test_a_wrong_key_that_gives_valid_padding_is_caught_by_the_checksum_or_doubted(bot, service):
+    file, md5 = service.receive(CONTENT), hashlib.md5(CONTENT).hexdigest()
+    ciphertext = encrypt(CONTENT, KEY)
+    keys = (number.to_bytes(16) for number in range(5000))
+    wrong = next(key for key in keys if Cipher(AES(key), ECB()).decryptor().update(ciphertext)[-1] == 1).hex()
+
+    assert "doesn't match `md5`" in error_of(bot.call("download", **file | {"aes_key": wrong}, md5=md5))
+    assert bot.saved() == {}
+    assert "can't be checked" in bot.call("download", **file | {"aes_key": wrong})["note"]
+    assert "note" not in bot.call("download", **file, md5=md5.upper())
+
+
+def test_what_isnt_an_image_isnt_sent_as_one(bot, service):
+    assert "send_file" in error_of(bot.call("send_image", image_path="report.pdf"), "invalid_arguments")
+    assert service.requests == []
 
 
 def test_an_image_with_no_key_is_taken_as_it_is(bot, service):

@@ -17,6 +17,7 @@ class Feishu(Service):
         "token": r"POST /open-apis/auth/v3/tenant_access_token/internal",
         "upload": r"POST /open-apis/im/v1/(file|image)s",
         "send": r"POST /open-apis/im/v1/messages",
+        "reply": r"POST /open-apis/im/v1/messages/([^/]+)/reply",
         "download": r"GET /open-apis/im/v1/messages/([^/]+)/resources/([^/]+)",
         "download_own": r"GET /open-apis/im/v1/(file|image)s/([^/]+)",
     }
@@ -24,6 +25,7 @@ class Feishu(Service):
     recipient_argument = "target_id"
     upload_route = "upload"
     user, other_user, group = "ou_ann", "ou_bob", "oc_team"
+    topic, message_in_topic = "omt_plans", "om_asked"
 
     def __init__(self):
         super().__init__()
@@ -82,17 +84,27 @@ class Feishu(Service):
     def send(self, request):
         self._authorize(request)
         body = request.json
-        to, kind, uuid = body.get("receive_id"), body.get("msg_type"), body.get("uuid")
+        to = body.get("receive_id")
         id_type = "chat_id" if to == self.group else "open_id"
         if to not in (self.user, self.other_user, self.group) or request.query.get("receive_id_type") != id_type:
             return refusal(230034, "The receive_id is invalid.")
+        return self._deliver(body, to)
+
+    def reply(self, request, message):
+        self._authorize(request)
+        if message != self.message_in_topic:
+            return refusal(230110, "Action unavailable as the message has been deleted.")
+        return self._deliver(request.json, self.group, self.topic if request.json.get("reply_in_thread") else None)
+
+    def _deliver(self, body, to, topic=None):
+        kind, uuid = body.get("msg_type"), body.get("uuid")
         if not isinstance(body.get("content"), str) or len(uuid or "") > 50:
             return refusal(234001, "Invalid request param.")
         subtype, name, data = self.uploads[json.loads(body["content"])[f"{kind}_key"]]
         if subtype == "mp4":
             return refusal(230055, "The type of file upload does not match the type of message being sent.")
         if not uuid or uuid not in self._sent:
-            self.delivered.append(Delivery(to, kind, name, data))
+            self.delivered.append(Delivery(to, kind, name, data, topic=topic))
             self._sent[uuid] = f"om_sent{len(self.delivered)}"
         message = {"message_id": self._sent[uuid], "chat_id": "oc_any", "msg_type": kind, "create_time": "1"}
         return {"code": 0, "msg": "success", "data": message}

@@ -9,6 +9,7 @@ from email.parser import HeaderParser
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+GIF = b"GIF89a" + bytes(58)
 PNG = b"\x89PNG\r\n\x1a\n"
 
 
@@ -71,6 +72,7 @@ class Delivery:
     name: str | None
     data: bytes
     caption: str = ""
+    topic: str | None = None
 
 
 BAD_GATEWAY = Reply(b"<html><body><h1>502 Bad Gateway</h1></body></html>", 502, {"Content-Type": "text/html"})

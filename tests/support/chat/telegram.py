@@ -15,7 +15,7 @@ class Telegram(Service):
     ROUTES = {
         "get_file": r"(?:GET|POST) /bot([^/]+)/getFile",
         "download": r"GET /file/bot([^/]+)/(.+)",
-        "send": r"POST /bot([^/]+)/send(Document|Photo)",
+        "send": r"POST /bot([^/]+)/send(Document|Photo|Animation)",
     }
     TOKEN = "7001:AAH-telegram-secret"
     cell = "telegram_files"
@@ -23,6 +23,7 @@ class Telegram(Service):
     upload_route = "send"
     user, other_user, group = "1001", "1002", "-5001"
     blocked_user, old_group, supergroup = "1003", "-5002", "-1005002"
+    topic = "77"
 
     def __init__(self):
         super().__init__()
@@ -77,7 +78,13 @@ class Telegram(Service):
                 return refusal(400, "Bad Request: IMAGE_PROCESS_FAILED")
             if sum(sides) > 10_000 or max(sides) > 20 * min(sides):
                 return refusal(400, "Bad Request: PHOTO_INVALID_DIMENSIONS")
-        self.delivered.append(Delivery(chat, "image" if kind == "photo" else "file", name, data, caption))
+        topic = form.get("message_thread_id")
+        if topic and (chat, topic) != (self.supergroup, self.topic):
+            return refusal(400, "Bad Request: message thread not found")
+        if kind == "document" and data.startswith(b"GIF8") and form.get("disable_content_type_detection") != "true":
+            kind = "animation"
+        shown_as = {"photo": "image", "document": "file"}.get(kind, kind)
+        self.delivered.append(Delivery(chat, shown_as, name, data, caption, topic))
         message = {"message_id": len(self.delivered), "date": 1, "chat": {"id": int(chat), "type": "private"}}
         return {"ok": True, "result": message | {kind: [{}] if kind == "photo" else {}}}
 

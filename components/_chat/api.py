@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from cellhost.errors import CallError, CellhostError, shorten
+from cellhost import CallError, CellhostError
+from cellhost.toolkit.display import shorten
 
 if TYPE_CHECKING:
-    from cellhost.toolkit.http import Http, HttpError, Reply
+    from cellhost.toolkit.http import Http, HttpError, HttpResponse
 
 MIB = 2**20
 
@@ -25,7 +26,7 @@ class Refusal(CellhostError):
     """The service says that it hasn't done what was asked. `causes` explains the codes that it documents."""
 
     def __init__(
-        self, reply: "Reply", code: int, text: str, causes: Mapping[int, str], trace: str | None = None
+        self, reply: "HttpResponse", code: int, text: str, causes: Mapping[int, str], trace: str | None = None
     ) -> None:
         details = [f"code {code}", shorten(reply.redact(text), 300), trace and f"trace {trace}"]
         said = f"{reply.service} refused the request ({', '.join(filter(None, details))})."
@@ -34,7 +35,7 @@ class Refusal(CellhostError):
         self.code = code
 
 
-def read(reply: "Reply", shape: type[_Shape]) -> _Shape:
+def read(reply: "HttpResponse", shape: type[_Shape]) -> _Shape:
     """A JSON reply as a `msgspec.Struct`. Numbers may arrive as strings."""
     try:
         return msgspec.json.decode(reply.content, type=shape, strict=False)
@@ -44,7 +45,7 @@ def read(reply: "Reply", shape: type[_Shape]) -> _Shape:
         raise unexpected(reply, "with a reply that isn't JSON") from None
 
 
-def unexpected(reply: "Reply", how: str = "in an unexpected form") -> "HttpError":
+def unexpected(reply: "HttpResponse", how: str = "in an unexpected form") -> "HttpError":
     """An error for a reply that says neither yes nor no. A success isn't quoted, as it may hold a new token."""
     from cellhost.toolkit.http import HttpError
 
@@ -53,7 +54,7 @@ def unexpected(reply: "Reply", how: str = "in an unexpected form") -> "HttpError
     return HttpError(f"{reply.service} answered HTTP {reply.status} {how}.", status=reply.status)
 
 
-def peek(reply: "Reply", shape: type[_Shape]) -> _Shape:
+def peek(reply: "HttpResponse", shape: type[_Shape]) -> _Shape:
     """Like `read`, but gives the shape's defaults for a reply that doesn't fit it."""
     with suppress(CellhostError):
         return read(reply, shape)

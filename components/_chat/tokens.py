@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from cellhost.errors import CellhostError
+from cellhost import CellhostError
 
 _Value = TypeVar("_Value")
 

@@ -12,16 +12,16 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
-from cellhost.cell import BaseCell
-from cellhost.errors import CallError, CellhostError, shorten
-from cellhost.records.calls import Approval
-from cellhost.toolkit.chat_api import MIB, transfer_seconds
+from cellhost import Approval, BaseCell, CallError, CellhostError
 from cellhost.toolkit.config import read_config
-from cellhost.toolkit.downloads import Downloads
+from cellhost.toolkit.display import shorten
 from cellhost.toolkit.paths import Root, safe_filename
 
+from .api import MIB, transfer_seconds
+from .downloads import Downloads
+
 if TYPE_CHECKING:
-    from cellhost.toolkit.http import Http, Reply
+    from cellhost.toolkit.http import Http, HttpResponse
 
 _CHAT_KEYS = {"group": ["group_id"], "guild": ["channel_id"], "private": ["user_id"], "c2c": ["user_id"]}
 """Which id names the chat, for each `message_type`."""
@@ -48,8 +48,13 @@ class Outgoing(msgspec.Struct, frozen=True):
     is_reply: bool
     """Whether it goes to the chat that the call came from."""
 
-    def sent(self, note: str = "") -> dict[str, Any]:
-        return {"success": True, "message": f"Sent {self.name} to {self.to}. {note}".rstrip()}
+    def head(self) -> bytes:
+        """The first bytes, which tell its format."""
+        return os.pread(self.file.fileno(), 16, 0)
+
+    def sent(self, *notes: str) -> dict[str, Any]:
+        """`notes` say how it arrived, wherever that differs from what was asked."""
+        return {"success": True, "message": " ".join(filter(None, [f"Sent {self.name} to {self.to}.", *notes]))}
 
 
 class ChatFilesCell(BaseCell, Generic[_Settings]):
@@ -123,7 +128,7 @@ class ChatFilesCell(BaseCell, Generic[_Settings]):
         """A file with no name, of which nothing is left once it is closed."""
         return TemporaryFile(dir=self.data_dir)
 
-    def fetch(self, http: "Http", url: str, into: IO[bytes], **options: Any) -> "Reply":
+    def fetch(self, http: "Http", url: str, into: IO[bytes], **options: Any) -> "HttpResponse":
         """Download to a scratch file, within `max_download_mb`."""
         limit = int(self.settings.max_download_mb * MIB)
         try:

@@ -1,0 +1,1 @@
+"""What the four chat cells share."""
