@@ -3,14 +3,15 @@
 import os
 import re
 import stat
-from base64 import b64encode
+from binascii import b2a_base64
 from contextvars import ContextVar
 from typing import IO, Any
 
 from cellhost.errors import shorten
+from cellhost.records import figures
 from cellhost.records.media import Media, block_of, mime_type_of
 from cellhost.records.policies import Limits
-from cellhost.records.sizes import check_result_size
+from cellhost.records.sizes import Budget
 
 _Content = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes]
 _SIGNATURES = {
@@ -22,7 +23,7 @@ _SIGNATURES = {
     "image/tiff": rb"II\*\0|MM\0\*",
     "image/avif": rb"....ftypavi[fs]",
     "image/heic": rb"....ftyphei[cx]",
-    "image/svg+xml": rb"(?:\xef\xbb\xbf)?\s*(?:<[?!].*)?<svg[\s>]",
+    "image/svg+xml": rb"(?:\xef\xbb\xbf)?\s*(?:(?><!--.*?-->|<\?.*?\?>|<!DOCTYPE svg[^>[]*(?:\[.*?\]\s*)?>)\s*)*<svg[\s/>]",
 }
 _HEAD = 2048
 
@@ -39,7 +40,7 @@ class Attachment:
 
     def block(self) -> dict[str, Any]:
         """The content block that stands for this in a result."""
-        return block_of(Media(self.mime_type, b64encode(self.data).decode(), self.name))
+        return block_of(Media(self.mime_type, b2a_base64(self.data, newline=False).decode(), self.name))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
@@ -49,10 +50,14 @@ class Attachment:
 
 
 class Image(Attachment):
-    """A picture for the model to look at, from its encoded bytes, its path or an open binary file."""
+    """A picture for the model to look at, from its encoded bytes, its path, a binary file, a figure or a PIL image."""
 
-    def __init__(self, data_or_path: _Content) -> None:
-        self.data = _bytes_of(data_or_path)
+    def __init__(self, data_or_path: object) -> None:
+        if (picture := figures.picture_in(data_or_path)) is None:
+            self.data = _bytes_of(data_or_path)
+        else:
+            self.data = figures.render(picture)
+            figures.close(picture)
         if not (mime_type := image_type(self.data)):
             what = repr(os.fspath(data_or_path)) if isinstance(data_or_path, str | os.PathLike) else "The data"
             raise ValueError(
@@ -78,16 +83,14 @@ def image_type(data: bytes) -> str | None:
     return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data[:_HEAD], re.DOTALL)), None)
 
 
-def _bytes_of(content: _Content) -> bytes:
+def _bytes_of(content: object) -> bytes:
     if isinstance(content, str | os.PathLike):
         return _read(os.fspath(content))
     data = content.getvalue() if hasattr(content, "getvalue") else content
     data = data.read() if hasattr(data, "read") else data
     if not isinstance(data, bytes | bytearray | memoryview):
-        raise TypeError(
-            f"Expected bytes, a path or a binary file, not {type(content).__name__}. "
-            "A figure or a PIL image can be returned as it is."
-        )
+        hint = " For an array of pixels, return PIL.Image.fromarray(array)." if hasattr(data, "shape") else ""
+        raise TypeError(f"Expected bytes, a path or a binary file, not {type(content).__name__}.{hint}")
     return bytes(data)
 
 
@@ -97,7 +100,6 @@ def _read(path: str) -> bytes:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):  # A pipe or a device might never end.
         raise ValueError(f"{path!r} is not a regular file.")
-    if limits := limits_in_force.get():
-        check_result_size(status.st_size * 4 // 3, limits, f"{os.path.basename(path)} in Base64")
+    Budget(limits_in_force.get()).require(status.st_size * 4 / 3, f"{os.path.basename(path)} in Base64")
     with open(path, "rb") as file:
         return file.read()

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
@@ -38,6 +37,8 @@ def media_of(block: object) -> Media | None:
         case {"type": "image" | "audio", "mimeType": str(mime_type), "data": str(data)}:
             return Media(mime_type, data)
         case {"type": "resource", "resource": {"uri": str(uri), "blob": str(data)} as resource}:
+            from urllib.parse import unquote
+
             return Media(str(resource.get("mimeType") or _UNKNOWN_TYPE), data, unquote(uri.rpartition("/")[2]))
     return None
 
@@ -47,6 +48,8 @@ def block_of(media: Media) -> dict[str, Any]:
     kind = media.mime_type.partition("/")[0]
     if kind in ("image", "audio") and not media.name:
         return {"type": kind, "mimeType": media.mime_type, "data": media.data}
+    from urllib.parse import quote
+
     uri = f"file:///{quote(media.name, safe='', errors='replace')}"
     return {"type": "resource", "resource": {"uri": uri, "mimeType": media.mime_type, "blob": media.data}}
 

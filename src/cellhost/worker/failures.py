@@ -10,7 +10,7 @@ import msgspec
 from cellhost.errors import CallError, CellhostError, shorten
 from cellhost.records.policies import Grant
 from cellhost.records.specs import Problem, Stage
-from cellhost.records.values import to_json
+from cellhost.records.values import result_to_json
 from cellhost.worker.importer import PACKAGE
 from cellhost.worker.protocol import Boot, Failure
 from cellhost.worker.refusals import Refusals
@@ -32,7 +32,11 @@ class Explainer:
     def failure(self, error: BaseException) -> Failure:
         if isinstance(error, CallError):
             kind: Any = error.error_type if error.error_type in _COMMAND_ERRORS else "exception"
-            return Failure(kind, str(error), details=msgspec.json.decode(to_json(error.details)))
+            try:
+                details = msgspec.json.decode(result_to_json(error.details, self._boot.limits))
+            except Exception as fault:  # Encoding runs the cell's own generators and properties.
+                details = {"details_left_out": self._message(fault)}
+            return Failure(kind, str(error), details=details)
         if isinstance(error, CellhostError):
             return Failure("exception", str(error))
         wanted = self._wanted(error)
@@ -70,11 +74,16 @@ class Explainer:
         message = shorten("".join(traceback.format_exception_only(error)).strip(), _MAX_MESSAGE)
         return f"{message}. {hint}" if (hint := self._hint(error)) else message
 
+    def _where_paths_start(self) -> str | None:
+        if self._refusals is None:
+            return "In the host, relative paths start at its current folder. Use `self.workspace / name`."
+        at_workspace = os.getcwd() == self._boot.workspace
+        return f"Relative paths start at the workspace, {self._boot.workspace}." if at_workspace else None
+
     def _hint(self, error: BaseException) -> str | None:
         in_worker = self._refusals is not None
-        if isinstance(error, FileNotFoundError) and in_worker and isinstance(error.filename, str | os.PathLike):
-            relative = not os.path.isabs(error.filename) and os.getcwd() == self._boot.workspace
-            return f"Relative paths start at the workspace, {self._boot.workspace}." if relative else None
+        if isinstance(error, FileNotFoundError) and isinstance(error.filename, str | os.PathLike):
+            return None if os.path.isabs(error.filename) else self._where_paths_start()
         if not (isinstance(error, ModuleNotFoundError) and error.name and self._boot.files):
             return None
         top = error.name.partition(".")[0]

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +13,7 @@ import msgspec
 from cellhost.cell import BaseCell, CommandNotFoundError, Running, commands_of, running
 from cellhost.errors import CellhostError
 from cellhost.records import values
+from cellhost.records.attachments import limits_in_force
 from cellhost.records.specs import BACKGROUND, CellSpec, Description, Problem, Stage
 from cellhost.worker.command import Command
 from cellhost.worker.failures import Explainer
@@ -62,12 +63,14 @@ class Runtime:
 
     def run(self, request: Request, current: Running) -> bytes | Failure:
         """Run a command, and give its result as the JSON of an object."""
-        token = running.set(current)
+        limits = self._boot.limits
+        token, limits_token = running.set(current), limits_in_force.set(limits)
         try:
             commands = self._commands.get(request.class_name, {})
             if request.command not in commands:
                 raise CommandNotFoundError(request.command, request.class_name, tuple(commands))
-            return self._encode(self._settle(commands[request.command](request)))
+            value = self._settle(commands[request.command](request))
+            return values.result_to_json(value if isinstance(value, dict) else {"result": value}, limits)
         except BaseException as error:
             # A command that awaits a task which it has cancelled is at fault like any other.
             if not isinstance(error, Exception) and type(error).__name__ != "CancelledError":
@@ -75,6 +78,7 @@ class Runtime:
             return self.explainer.failure(error)
         finally:
             running.reset(token)
+            limits_in_force.reset(limits_token)
 
     def unload(self) -> None:
         for name, cell in self._cells.items():
@@ -87,18 +91,8 @@ class Runtime:
     def _settle(self, value: Any) -> Any:
         if type(value) is dict:
             return value
-        value = _drain(value) if inspect.isasyncgen(value) else value
+        value = values.collect(value, self._boot.limits) if inspect.isasyncgen(value) else value
         return self._wait(value) if inspect.isawaitable(value) else value
-
-    def _encode(self, value: Any) -> bytes:
-        limits = self._boot.limits
-        result = value if isinstance(value, dict) else {"result": value}
-        try:
-            encoded = values.to_json(result)
-        except RecursionError:
-            raise values.too_deep("The result", limits.nesting) from None
-        values.check_size("The result", len(encoded), limits.result_mb, "result_mb")
-        return encoded
 
     def _load_cell(self, class_name: str, cell_class: type[BaseCell]) -> list[CellSpec]:
         self.stage = "init"
@@ -138,10 +132,6 @@ class Runtime:
                 warnings=tuple(warning for command in commands.values() for warning in command.warnings),
             )
         ]
-
-
-async def _drain(items: AsyncIterator[Any]) -> list[Any]:
-    return [item async for item in items]
 
 
 def _own_docstring(cell_class: type) -> str:
