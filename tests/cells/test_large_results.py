@@ -40,7 +40,7 @@ def open_host(home):
 
 @pytest.mark.parametrize("code", ["'x' * (130 << 20)", "['x' * (1 << 20)] * 100_000", "['x' * (20 << 20), None]"])
 def test_a_result_that_would_fill_the_workers_memory_is_refused(open_host, code):
-    host = open_host(memory_mb=200)
+    host = open_host(grants={"big": {"memory_mb": 200}})
     worker = host.call("big", {"code": "os.getpid()"})
 
     refusal = host.call("big", {"code": code})
