@@ -14,6 +14,7 @@ from cellhost.records.policies import Limits
 from cellhost.records.sizes import Budget
 
 _Content = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes]
+_XML_PROLOGUE = rb"(?><!--.*?-->|<\?.*?\?>|<!DOCTYPE svg[^>[]*(?:\[.*?\]\s*)?>)"
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -23,7 +24,7 @@ _SIGNATURES = {
     "image/tiff": rb"II\*\0|MM\0\*",
     "image/avif": rb"....ftypavi[fs]",
     "image/heic": rb"....ftyphei[cx]",
-    "image/svg+xml": rb"(?:\xef\xbb\xbf)?\s*(?:(?><!--.*?-->|<\?.*?\?>|<!DOCTYPE svg[^>[]*(?:\[.*?\]\s*)?>)\s*)*<svg[\s/>]",
+    "image/svg+xml": rb"(?:\xef\xbb\xbf)?\s*(?:%b\s*)*<svg[\s/>]" % _XML_PROLOGUE,
 }
 _HEAD = 2048
 
