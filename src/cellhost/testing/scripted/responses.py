@@ -107,7 +107,8 @@ def _usage(usage: Json) -> Json:
 
 
 def _response_events(response: Json) -> Iterator[Json]:
-    begun = response | {"status": "in_progress", "output": [], "usage": None, "error": None, "incomplete_details": None}
+    begun: Json = response | {"status": "in_progress", "output": []}
+    begun |= dict.fromkeys(["usage", "error", "incomplete_details"])
     yield {"type": "created", "response": begun}
     yield {"type": "in_progress", "response": begun}
     for index, item in enumerate(response["output"]):
