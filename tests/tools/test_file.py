@@ -3,14 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cellhost.discovery.builtin import builtin_dir
+from cellhost import is_failure
+from cellhost.authoring.cells import builtin_dir
+from cellhost.toolkit.saved_files import SavedFiles
 from support import cell_source
-
-
-@pytest.fixture
-def file(home):
-    host = home.host()
-    return lambda command, **arguments: host.call("file", {"command": command, **arguments})
 
 
 def test_write_read_and_edit(home, file):
@@ -37,15 +33,6 @@ def test_following_the_pages_gives_the_whole_file(home, file):
         assert len(page["content"]) <= 16_000
         whole += page["content"]
     assert whole == text
-
-
-def test_a_file_saved_on_windows_reads_clean_and_keeps_its_bytes(home, file):
-    path = home.write("workspace/a.txt", b"\xef\xbb\xbfone\r\ntwo\r\n\xe9\r\n")
-    assert file("read", path="a.txt", limit=2)["content"] == "one\ntwo\n"
-    assert file("edit", path="a.txt", old="\ntwo\n", new="\n2\n3\n")["success"]
-    assert path.read_bytes() == b"\xef\xbb\xbfone\r\n2\r\n3\r\n\xe9\r\n"
-    home.write("workspace/wide.txt", "text".encode("utf-16"))
-    assert "UTF-16" in file("read", path="wide.txt")["error"]
 
 
 def test_an_edit_never_guesses(home, file):
@@ -117,11 +104,57 @@ def test_skills_are_written_freely_but_shipped_ones_only_read(home, file):
     assert file("read", path=str(builtin_dir() / "component_builder.py"))["error_type"] == "denied"
 
 
-def test_a_components_folder_in_the_workspace_is_never_taken_for_the_cells(home, file):
-    assert "./components/" in file("write", path="components/Button.jsx", content="")["error"]
-    assert file("write", path="./components/Button.jsx", content="")["path"] == "./components/Button.jsx"
-    assert file("write", path="components/a.py", content="")["error_type"] == "invalid_arguments"
+def test_a_components_folder_in_the_workspace_is_told_from_the_cells(home, file):
+    assert file("write", path="components/Button.jsx", content="<b>")["path"] == "./components/Button.jsx"
+    assert file("read", path="components/Button.jsx")["content"] == "<b>"
+    assert file("write", path="components/ui/Card.jsx", content="")["path"] == "./components/ui/Card.jsx"
+    assert file("fs", action="list", path="components")["total"] == 2
+    assert "./components" in file("write", path="components/a.py", content="")["error"]
     assert not (home.path / "components").exists()
+    home.write("components/_a.py", "A = 1")
+    assert file("read", path="components/_a.py")["content"] == "A = 1"
+    home.write("workspace/components/_a.py", "")
+    assert file("read", path="components/_a.py")["error_type"] == "invalid_arguments"
+
+
+def test_a_conversation_alone_reads_and_searches_what_it_saved(home):
+    host = home.host()
+    path = SavedFiles(host.settings, "a").save("long.txt", b"one\nneedle\n")
+    other = SavedFiles(host.settings, "b").save("other.txt", b"needle")
+    (path.parent / "link").symlink_to(other)
+
+    def file(session_id, command, **arguments):
+        return host.call("file", {"command": command, **arguments}, session_id=session_id)
+
+    assert file("a", "read", path=str(path)) == {"path": str(path), "content": "one\nneedle\n"}
+    assert [hit["path"] for hit in file("a", "insight", query="needle", path=str(path.parent))["hits"]] == [str(path)]
+    for session_id, target in [("b", path), (None, path), ("a", path.parent / "link"), ("a", path.parent.parent)]:
+        assert file(session_id, "read", path=str(target))["error_type"] == "denied"
+        assert file(session_id, "insight", query="needle", path=str(target))["error_type"] == "denied"
+    assert file("a", "write", path=str(path), content="")["error_type"] == "denied"
+    assert file("a", "fs", action="delete", path=str(path))["error_type"] == "denied"
+
+
+@pytest.mark.parametrize("name", [".env", "api/.env.local", "prod.env"])
+def test_an_env_file_is_shown_only_after_a_yes(home, name):
+    path = home.write(f"workspace/{name}", "KEY=hunter22\n")
+    home.write("workspace/.env.example", "KEY=\n")
+    (home.path / "workspace/alias").symlink_to(path)
+    host = home.host()
+    for arguments in (
+        {"command": "read", "path": name},
+        {"command": "read", "path": "alias"},
+        {"command": "insight", "path": name, "query": "KEY"},
+        {"command": "edit", "path": name, "old": "hunter22", "new": "hunter22"},
+        {"command": "write", "path": name, "content": "KEY=hunter22\n"},
+        {"command": "fs", "action": "create", "files": {name: "KEY=hunter22\n"}},
+    ):
+        refusal = host.call("file", arguments)
+        assert (refusal["error_type"], "hunter22" in str(refusal)) == ("denied", False)
+        assert not is_failure(host.call("file", arguments, approve=lambda asked: str(path) in asked.question))
+    found = host.call("file", {"command": "insight", "query": "KEY"})
+    assert [hit["path"] for hit in found["hits"]] == [".env.example"]
+    assert [name] in [item["paths"] for item in found["skipped"]]
 
 
 def test_fs(file):

@@ -4,17 +4,22 @@ import errno
 import os
 import re
 import stat
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from cellhost.errors import CallError, shorten
 
 AnyPath = str | os.PathLike[str]
+SkipReason = Literal["name", "symlink", "special", "unreadable"]
 
 _MAX_PATH_LENGTH = 4096
 _MAX_NAME_BYTES = 200
+_LOCK_SECONDS = 20
+_LOCK_POLL_SECONDS = 0.002
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _UNSAFE_IN_NAME = re.compile(r'[<>:"|?*]')
 _REASONS = {
@@ -50,22 +55,33 @@ class Root:
     def stat(self, path: AnyPath, *, follow_last: bool = True) -> os.stat_result | None:
         """The status of what is at a path, or None if nothing is."""
         relative = self.resolve(path, follow_last=follow_last)
-        with _explained(path), suppress(FileNotFoundError, NotADirectoryError), self._entered(relative.parent) as at:
+        with _explained(path), suppress(FileNotFoundError, NotADirectoryError), self.entered(relative.parent) as at:
             return os.stat(relative.name or ".", dir_fd=at, follow_symlinks=False)
         return None
 
     def open(self, path: AnyPath) -> BinaryIO:
         """Open a regular file for reading. A pipe or a device is refused without waiting for it."""
-        relative = self.resolve(path)
-        with _explained(path), self._entered(relative.parent) as at:
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-            descriptor = os.open(relative.name or ".", flags, dir_fd=at)
-            try:
-                _require_regular(os.fstat(descriptor))
-            except OSError:
-                os.close(descriptor)
-                raise
-            return open(descriptor, "rb")
+        return self._open(path, os.O_RDONLY)
+
+    @contextmanager
+    def locked(self, path: AnyPath, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
+        """Hold a file while it is read and replaced. Other threads and processes that ask for it wait.
+
+        The lock is on the file itself, if there is one, so it leaves nothing behind.
+        """
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while self.stat(path):
+            self.require_writable(path)
+            with self._open_to_lock(path) as file, _lock_if_free(file) as is_held:
+                # The last holder may have put another file in its place.
+                if is_held and (now := self.stat(path)) and os.path.samestat(now, os.fstat(file.fileno())):
+                    yield
+                    return
+            if time.monotonic() > deadline:
+                raise CallError("timeout", f"Another program keeps {_quoted(path)} locked. Try when it has finished.")
+            on_wait()
+            time.sleep(_LOCK_POLL_SECONDS)
+        yield
 
     def write(self, path: AnyPath, data: bytes, *, overwrite: bool = True) -> None:
         """Leave the old content or the new, and nothing between. Missing folders are made."""
@@ -82,15 +98,20 @@ class Root:
                 _require_regular(before)
                 if not overwrite:
                     raise FileExistsError(errno.EEXIST, "")
+            self.require_writable(relative)
+        mode = 0o600 if before else 0o666
         with _explained(path):
             at = self._open_folder(relative.parent, create=True)
         try:
             with _explained(path):
-                descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=at)
+                descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=at)
             with open(descriptor, "w+b") as file:
                 yield file
                 with _explained(path):
-                    _settle(file, before)
+                    file.flush()
+                    if before:
+                        self._copy_metadata(relative, before, descriptor)
+                    os.fsync(descriptor)
             with _explained(path):
                 if overwrite:
                     os.replace(temporary, relative.name, src_dir_fd=at, dst_dir_fd=at)
@@ -101,16 +122,33 @@ class Root:
                 os.unlink(temporary, dir_fd=at)
             os.close(at)
 
+    def is_writable(self, path: AnyPath) -> bool:
+        """False of a read-only file, even for root."""
+        status = self.stat(path)
+        return not status or (bool(status.st_mode & 0o222) and os.access(self.folder / path, os.W_OK))
+
+    def require_writable(self, path: AnyPath) -> None:
+        """To replace a file takes only a right to its folder, which would pass over the file's own mode."""
+        if not self.is_writable(path):
+            cure = "If it is meant to change, make it writable first, as with `chmod u+w`."
+            raise CallError("denied", f"{_quoted(path)} is read-only. {cure}")
+
     def entries(self, path: AnyPath = ".") -> dict[str, os.stat_result]:
         """What a folder holds, by name and in order. A symlink is described, not followed."""
         return self._entries(self.resolve(path))
 
     def walk(
-        self, path: AnyPath = ".", *, skip: Callable[[str], bool] = lambda name: False, strict: bool = False
+        self,
+        path: AnyPath = ".",
+        *,
+        skip: Callable[[str], bool] = lambda name: False,
+        strict: bool = False,
+        on_skip: Callable[[PurePath, SkipReason], object] = lambda path, reason: None,
     ) -> Iterator[str]:
         """The regular files under a folder, relative to the root, leaving out symlinks and the names to `skip`.
 
         A subfolder that has gone, is closed to us or lies too deep is left out too, or with `strict` is an error.
+        `on_skip` hears of each thing that is left out.
         """
         start = self.resolve(path)
         pending = [(start, iter(self._entries(start).items()))]
@@ -118,13 +156,19 @@ class Root:
             folder, remaining = pending[-1]
             for name, status in remaining:
                 if skip(name):
-                    continue
-                if stat.S_ISREG(status.st_mode):
+                    on_skip(folder / name, "name")
+                elif stat.S_ISREG(status.st_mode):
                     yield str(folder / name)
-                elif stat.S_ISDIR(status.st_mode):
-                    with suppress(*() if strict else (CallError,)):
+                elif not stat.S_ISDIR(status.st_mode):
+                    on_skip(folder / name, "symlink" if stat.S_ISLNK(status.st_mode) else "special")
+                else:
+                    try:
                         pending.append((folder / name, iter(self._entries(folder / name).items())))
                         break
+                    except CallError:
+                        if strict:
+                            raise
+                        on_skip(folder / name, "unreadable")
             else:
                 pending.pop()
 
@@ -141,30 +185,61 @@ class Root:
         relative = self.resolve(path, follow_last=False)
         if not relative.parts:
             raise CallError("denied", f"{self.folder} itself can't be removed. Name something inside it.")
-        with _explained(path), self._entered(relative.parent) as at:
+        with _explained(path), self.entered(relative.parent) as at:
             if recursive or not _is_folder(at, relative.name):
                 _remove_tree(at, relative.name)
             else:
                 os.rmdir(relative.name, dir_fd=at)
+
+    @contextmanager
+    def entered(self, relative: PurePath) -> Iterator[int]:
+        """The descriptor of a folder, for use as `dir_fd`. `relative` is as `resolve` gave it."""
+        descriptor = self._open_folder(relative)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def _open_to_lock(self, path: AnyPath) -> BinaryIO:
+        """NFS locks only a file that is open for writing, which a running program can't be."""
+        try:
+            return self._open(path, os.O_RDWR)
+        except CallError:
+            return self.open(path)
+
+    def _open(self, path: AnyPath, access: int) -> BinaryIO:
+        relative = self.resolve(path)
+        with _explained(path), self.entered(relative.parent) as at:
+            descriptor = os.open(relative.name or ".", access | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=at)
+            try:
+                _require_regular(os.fstat(descriptor))
+            except OSError:
+                os.close(descriptor)
+                raise
+            return open(descriptor, "rb")
 
     def _entries(self, relative: PurePath) -> dict[str, os.stat_result]:
         if not relative.parts and not self.folder.exists():
             return {}
         _check_length(f"{self.folder}/{relative}")
         found = {}
-        with _explained(relative), self._entered(relative) as at:
+        with _explained(relative), self.entered(relative) as at:
             for name in sorted(os.listdir(at)):
                 with suppress(FileNotFoundError):
                     found[name] = os.stat(name, dir_fd=at, follow_symlinks=False)
         return found
 
-    @contextmanager
-    def _entered(self, relative: PurePath) -> Iterator[int]:
-        descriptor = self._open_folder(relative)
-        try:
-            yield descriptor
-        finally:
-            os.close(descriptor)
+    def _copy_metadata(self, relative: PurePath, before: os.stat_result, descriptor: int) -> None:
+        """Give a new file the owner, permissions and extended attributes of the one that it replaces, if we may."""
+        for owner in ((-1, before.st_gid), (before.st_uid, -1)):
+            with suppress(OSError):
+                os.fchown(descriptor, *owner)
+        if sys.platform == "linux":
+            with suppress(OSError, CallError), self.open(relative) as old:
+                for name in set(os.listxattr(old.fileno())) - {"security.capability"}:
+                    with suppress(OSError):
+                        os.setxattr(descriptor, name, os.getxattr(old.fileno(), name))
+        os.fchmod(descriptor, before.st_mode & 0o777)
 
     def _open_folder(self, relative: PurePath, *, create: bool = False) -> int:
         if create:
@@ -242,14 +317,19 @@ def _require_regular(status: os.stat_result) -> None:
         raise OSError(errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ENXIO, "")
 
 
-def _settle(file: BinaryIO, before: os.stat_result | None) -> None:
-    """Put a new file on the disk, with the permissions and owner of the one that it replaces."""
-    file.flush()
-    if before:
-        os.fchmod(file.fileno(), before.st_mode & 0o777)
-        with suppress(OSError):
-            os.fchown(file.fileno(), before.st_uid, before.st_gid)
-    os.fsync(file.fileno())
+@contextmanager
+def _lock_if_free(file: BinaryIO) -> Iterator[bool]:
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_held = True
+    except BlockingIOError:
+        is_held = False
+    try:
+        yield is_held
+    finally:
+        fcntl.flock(file, fcntl.LOCK_UN)  # To close it wouldn't do, since a fork may share the descriptor.
 
 
 @contextmanager

@@ -1,0 +1,87 @@
+"""Gives a file as the text or the image that a reader would see."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import BinaryIO, NamedTuple
+
+from cellhost import Call, CallError, Image
+from cellhost.toolkit.parsing import Parser
+from cellhost.toolkit.pdf import PdfText, is_pdf, read_pdf
+
+from . import notebooks
+from .places import Place
+from .text import Checkpoint, Result, Text
+
+MEGABYTE = 1 << 20
+
+_START_BYTES = 2048
+
+
+class Document(NamedTuple):
+    text: Text
+    details: Result
+    """What a result must add about this kind of file."""
+
+
+class Documents:
+    def __init__(self) -> None:
+        self._parser = Parser()
+        self._last_pdf: tuple[object, PdfText] | None = None
+        self.close = self._parser.close
+
+    def image(self, call: Call, place: Place) -> Image | None:
+        """None for any other file, and for an SVG, which is text to edit."""
+        with place.root.open(place.path) as file:
+            try:
+                if Image(file.read(_START_BYTES)).mime_type == "image/svg+xml":
+                    return None
+            except ValueError:
+                return None
+            return Image(_whole(file, "an image", call.host.settings.limits.result_mb * 0.7))  # Base64 adds a third.
+
+    @contextmanager
+    def open(
+        self, call: Call, place: Place, encoding: str, checkpoint: Checkpoint, page: int = 1
+    ) -> Iterator[Document]:
+        """With an `encoding`, a notebook is the JSON that it is stored as."""
+        limit_mb = call.host.settings.limits.result_mb
+        with place.root.open(place.path) as file:
+            if is_pdf(file.read(_START_BYTES)):
+                pdf = self._pdf(call, _whole(file, "a PDF", limit_mb), page)
+                yield Document(Text.of_string(pdf.text, checkpoint), _details_of(pdf))
+            elif page > 1:
+                raise CallError("invalid_arguments", "`page` is for a PDF. For this file, set `offset` to skip lines.")
+            elif shows_cells(place, encoding) and (cells := notebooks.as_text(_whole(file, "a notebook", limit_mb))):
+                yield Document(Text.of_string(cells, checkpoint), {"format": "notebook"})
+            else:
+                file.seek(0)
+                yield Document(Text.of_file(file, encoding, checkpoint), {})
+
+    def _pdf(self, call: Call, data: bytes, page: int) -> PdfText:
+        """The last is kept, since a long one is read a piece at a time."""
+        key, last = (blake2b(data).digest(), page), self._last_pdf
+        if not last or last[0] != key:
+            last = self._last_pdf = key, self._parser.run(call, read_pdf, data, first_page=page)
+        return last[1]
+
+
+def shows_cells(place: Place, encoding: str) -> bool:
+    return place.path.suffix.lower() == ".ipynb" and not encoding
+
+
+def _details_of(pdf: PdfText) -> Result:
+    details: Result = {"format": "pdf", "pages": pdf.page_count}
+    notes = pdf.notes
+    if pdf.next_page:
+        details["next_page"] = pdf.next_page
+        notes = [*notes, f"This text stops before page {pdf.next_page}. For the rest, `read` with that `page`."]
+    return details | ({"note": " ".join(notes)} if notes else {})
+
+
+def _whole(file: BinaryIO, kind: str, limit_mb: float) -> bytes:
+    if (size := file.seek(0, 2)) > limit_mb * MEGABYTE:
+        message = f"The file has {size / MEGABYTE:,.0f} MB, and {kind} can have {limit_mb:.3g} MB (limits.result_mb)."
+        raise CallError("too_large", f"{message} Make a smaller one with `shell`.")
+    file.seek(0)
+    return file.read(size)
