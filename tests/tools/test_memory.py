@@ -165,3 +165,28 @@ def test_an_endless_query_forgets_nothing(memory):
     memory("store", title="Tea", content="green")
     assert memory("forget", query="green " * 2000 + "black")["error_type"] == "too_large"
     assert titles(memory, "green " * 2000) == ["Tea"]
+
+
+def test_every_note_can_be_reached_a_page_at_a_time(memory):
+    for number in range(5):
+        memory("store", title=f"tea {number}", content="green")
+    for command, key, query in [("list", "entries", None), ("search", "results", "tea"), ("search", "results", "")]:
+        page, ids = {"next_offset": 0}, []
+        while "next_offset" in page:
+            page = memory(command, limit=2, offset=page["next_offset"], **{} if query is None else {"query": query})
+            ids += [entry["id"] for entry in page[key]]
+        assert ids == [5, 4, 3, 2, 1]
+
+
+def test_what_a_call_passes_over_or_replaces_is_told(memory):
+    memory("store", title="a", content="one", memory_key="k", tags="x", metadata={"n": 1})
+    replaced = memory("store", title="a", content="two", memory_key="k")
+    assert replaced["replaced_fields"] == {"tags": ["x"], "metadata": {"n": 1}}
+    assert "first 128 words" in memory("search", query=" ".join(f"w{number}" for number in range(200)))["note"]
+    assert "no letters" in memory("search", query="🍵")["note"]
+    memory("store", title="a", content="three", memory_key="other")
+    assert memory("merge")["not_merged"] == [
+        {"sources": ["memory:1", "memory:2"], "why": "more than one has a memory_key"}
+    ]
+    memory("merge", sources=[1, memory("store", title="b", content="four", category="work")["id"]])
+    assert titles(memory, "", tags="work") == ["a"]

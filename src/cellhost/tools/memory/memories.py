@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cellhost.toolkit.storage import Database
-from cellhost.tools.words import indexed, leftovers, words_of
 
-_MAX_QUERY_WORDS = 128
+from .words import indexed, leftovers, words_of
+
+MAX_QUERY_WORDS = 128
 _WORD_POINTS = 4
 """A lone character of a longer run, which may match by chance, gets one point."""
 
@@ -100,10 +101,10 @@ class Memories:
         sql = "SELECT entries.* FROM json_each(?) AS wanted JOIN entries ON entries.id = value ORDER BY key"
         return [_entry(row) for row in self._database.query(sql, [_json(list(ids))])]
 
-    def newest(self, filters: Filters, limit: int) -> list[Entry]:
+    def newest(self, filters: Filters, limit: int, offset: int = 0) -> list[Entry]:
         where, values = _where(filters)
-        sql = f"SELECT id FROM entries WHERE {where} ORDER BY id DESC LIMIT :limit"
-        return self.get(row["id"] for row in self._database.query(sql, values | {"limit": limit}))
+        sql = f"SELECT id FROM entries WHERE {where} ORDER BY id DESC LIMIT :limit OFFSET :offset"
+        return self.get(row["id"] for row in self._database.query(sql, values | {"limit": limit, "offset": offset}))
 
     def counts(self, filters: Filters) -> list[sqlite3.Row]:
         """How many entries there are of each category and schema type."""
@@ -122,11 +123,11 @@ class Memories:
         words = words_of(query)
         return self._matching(" AND ".join(f'"{word}"' for word in words)) if words else []
 
-    def search(self, query: str, filters: Filters, limit: int) -> Ranking:
+    def search(self, query: str, filters: Filters, limit: int, offset: int) -> Ranking:
         """Rank by how many of the words match. Among equals, rarer words win, then words in the title, then newness."""
-        hits = {word: self._matching(f'"{word}"') for word in words_of(query)[:_MAX_QUERY_WORDS]}
+        hits = {word: self._matching(f'"{word}"') for word in words_of(query)[:MAX_QUERY_WORDS]}
         points = dict.fromkeys(hits, _WORD_POINTS)
-        for character in leftovers(query, {word for word in hits if hits[word]})[:_MAX_QUERY_WORDS]:
+        for character in leftovers(query, {word for word in hits if hits[word]})[:MAX_QUERY_WORDS]:
             hits[character], points[character] = self._matching(f'"{character}"'), 1
         scores: dict[int, float] = {}
         for word, ids in hits.items():
@@ -140,7 +141,7 @@ class Memories:
             where, values = _where(filters)
             allowed = self._ids(f"SELECT json_group_array(id) FROM entries WHERE {where}", values)
             scores = {id: scores[id] for id in allowed if id in scores}
-        best = heapq.nlargest(limit, sorted(scores, reverse=True), key=scores.__getitem__)
+        best = heapq.nlargest(offset + limit, sorted(scores, reverse=True), key=scores.__getitem__)[offset:]
         most = sum(points.values())
         return Ranking([(entry, int(scores[entry.id or 0]) / most) for entry in self.get(best)], len(scores))
 

@@ -1,4 +1,4 @@
-"""`memory`: notes that outlast a conversation."""
+"""The commands of `memory`."""
 
 import re
 from collections import Counter
@@ -8,15 +8,20 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from cellhost.cell import BaseCell
-from cellhost.errors import CallError, Result, shorten
-from cellhost.tools.memories import Entry, Memories
+from cellhost import BaseCell, CallError
+from cellhost.toolkit.display import shorten
 
+from .memories import MAX_QUERY_WORDS, Entry, Memories
+from .words import words_of
+
+Result = dict[str, Any]
+Offset = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 Tags = str | list[str]
 Source = str | int
 
 _MAX_CHARACTERS = 200_000
 _MAX_QUERY_CHARACTERS = 10_000
+_DETAILS = ("title", "category", "tags", "schema_type", "metadata")
 _SOURCE = re.compile(r"(?:memory:)?([1-9]\d{0,17})")
 _SECRET = re.compile(
     r"\b(?:sk-(?=[\w-]{0,40}\d)[\w-]{20}|gh[pousr]_\w{30}|github_pat_\w{20}|AKIA[0-9A-Z]{16}|xox[abp]-[\w-]{10})"
@@ -70,8 +75,10 @@ class Memory(BaseCell):
             earlier = self._memories.newest({"memory_key": entry.memory_key}, 1) if entry.memory_key else []
             entry.id = earlier[0].id if earlier else None
             self._memories.save(entry)
-        replaced = {"replaced": earlier[0].content} if earlier else {}
-        return _done("updated" if earlier else "created", entry) | replaced
+        if not earlier:
+            return _done("created", entry)
+        was = {name: value for name in _DETAILS if (value := getattr(earlier[0], name)) != getattr(entry, name)}
+        return _done("updated", entry) | {"replaced": earlier[0].content} | ({"replaced_fields": was} if was else {})
 
     def _cmd_search(
         self,
@@ -83,6 +90,7 @@ class Memory(BaseCell):
         date_from: date | None = None,
         date_to: date | None = None,
         limit: Annotated[int, Meta(ge=1, le=100)] = 10,
+        offset: Offset = 0,
     ) -> Result:
         """Find notes. Those with the most of the words come first.
 
@@ -95,6 +103,7 @@ class Memory(BaseCell):
             date_from: The first day, in UTC.
             date_to: The last day, in UTC.
             limit: The most notes to give.
+            offset: How many to skip.
         """
         filters = {
             "schema_type": schema_type.strip(),
@@ -105,12 +114,13 @@ class Memory(BaseCell):
             "date_to": str(date_to or ""),
         }
         if not query.strip():
-            results = [_shown(entry) for entry in self._memories.newest(filters, limit)]
+            results = [_shown(entry) for entry in self._memories.newest(filters, limit, offset)]
             total = sum(count for _, _, count in self._memories.counts(filters))
         else:
-            best, total = self._memories.search(query[:_MAX_QUERY_CHARACTERS], filters, limit)
+            best, total = self._memories.search(query[:_MAX_QUERY_CHARACTERS], filters, limit, offset)
             results = [_shown(entry) | {"score": round(score, 3)} for entry, score in best]
-        return {"success": True, "found": len(results), "total": total, "results": results}
+        found = {"success": True, "found": len(results), "total": total, "results": results}
+        return found | _more(offset + len(results), total) | _unused_part(query)
 
     def _cmd_update(
         self,
@@ -191,7 +201,7 @@ class Memory(BaseCell):
             schema_type: A second kind of group.
             sources: The notes to join, into the first.
         """
-        merged, removed = [], 0
+        merged, reasons, removed = [], [], 0
         with self._memories.changing():
             if sources:
                 groups = [list(dict.fromkeys(self._one(source, "").id or 0 for source in sources))]
@@ -204,16 +214,21 @@ class Memory(BaseCell):
                 if isinstance(entry, str):
                     if sources or memory_key:
                         raise CallError("invalid_arguments", f"These notes can't be joined: {entry}.")
+                    reasons.append({"sources": [f"memory:{id}" for id in group], "why": entry})
                     continue
                 self._memories.remove(group)
                 self._memories.save(entry)
                 merged.append(_heading(entry))
                 removed += len(group) - 1
         counts = {"merged": len(merged), "removed": removed, "skipped": len(groups) - len(merged)}
-        return {"success": True, **counts, "entries": merged[:100]}
+        return {"success": True, **counts, "entries": merged[:100]} | ({"not_merged": reasons[:100]} if reasons else {})
 
     def _cmd_list(
-        self, schema_type: str = "", category: str = "", limit: Annotated[int, Meta(ge=0, le=1000)] = 20
+        self,
+        schema_type: str = "",
+        category: str = "",
+        limit: Annotated[int, Meta(ge=0, le=1000)] = 20,
+        offset: Offset = 0,
     ) -> Result:
         """Count the notes, and give the titles of the newest.
 
@@ -221,19 +236,21 @@ class Memory(BaseCell):
             schema_type: A second kind of group.
             category: A group, such as user or project.
             limit: The most notes to give.
+            offset: How many to skip.
         """
         filters = {"schema_type": schema_type.strip(), "category": category.strip()}
         categories, schemas = Counter[str](), Counter[str]()
         for its_category, its_schema, count in self._memories.counts(filters):
             categories[its_category] += count
             schemas[its_schema] += count
+        entries = [_heading(entry) for entry in self._memories.newest(filters, limit, offset)]
         return {
             "success": True,
             "total": categories.total(),
             "categories": dict(categories),
             "schemas": dict(schemas),
-            "entries": [_heading(entry) for entry in self._memories.newest(filters, limit)],
-        }
+            "entries": entries,
+        } | _more(offset + len(entries), categories.total())
 
     def _one(self, source: Source, memory_key: str) -> Entry:
         filters = {"id": _id(source), "memory_key": memory_key.strip()}
@@ -258,13 +275,27 @@ def _joined(entries: list[Entry]) -> Entry | str:
     for name, value in (pair for entry in entries for pair in entry.metadata.items()):
         if value not in values.setdefault(name, []):
             values[name].append(value)
+    # A note has one category and one schema type, so the others' become tags.
+    groups = [name for entry in entries for name in (entry.category, entry.schema_type)]
+    others = [name for name in groups if name not in ("general", first.category, first.schema_type)]
     return replace(
         first,
         content=content,
-        tags=_tags([tag for entry in entries for tag in entry.tags]),
+        tags=_tags([tag for entry in entries for tag in entry.tags] + others),
         memory_key=keys[0] if keys else None,
         metadata={name: found[0] if len(found) == 1 else found for name, found in values.items()},
     )
+
+
+def _more(given: int, total: int) -> Result:
+    return {"next_offset": given} if given < total else {}
+
+
+def _unused_part(query: str) -> Result:
+    words = words_of(query[:_MAX_QUERY_CHARACTERS])
+    if len(query) > _MAX_QUERY_CHARACTERS or len(words) > MAX_QUERY_WORDS:
+        return {"note": f"Only the first {min(len(words), MAX_QUERY_WORDS)} words of `query` were used."}
+    return {"note": "`query` has no letters or digits, and only those count."} if query.strip() and not words else {}
 
 
 def _check(entry: Entry, screened: list[object]) -> None:

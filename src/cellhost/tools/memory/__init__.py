@@ -1,0 +1,5 @@
+"""Keeps notes that outlast a conversation."""
+
+from .cell import Memory
+
+__all__ = ["Memory"]
