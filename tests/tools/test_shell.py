@@ -1,13 +1,11 @@
 import fcntl
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cellhost import Cancellation
-from cellhost.tools.shell_job import Excerpt
 from support import wait_until
 
 HOLDER = "import fcntl, time; f = open('held', 'w'); fcntl.flock(f, fcntl.LOCK_EX); open('up', 'w'); time.sleep(100)"
@@ -78,17 +76,6 @@ def test_a_flood_keeps_its_start_and_end(home):
     assert result["output"] == f"first\n{'x' * 3994}\n[{30_000_011 - 12_000} characters left out]\n{'x' * 7995}last\n"
 
 
-@given(st.lists(st.integers(0, 15_000), max_size=5))
-def test_an_excerpt_of_excerpts_is_the_excerpt_of_the_whole(sizes):
-    whole, joined = Excerpt(), Excerpt()
-    texts = ["".join(map(str, range(size)))[:size] for size in sizes]
-    whole.add("".join(texts))
-    for text in texts:
-        (part := Excerpt()).add(text)
-        joined.extend(part)
-    assert joined == whole
-
-
 def test_a_background_job_belongs_to_its_session(home):
     host = home.host()
 
@@ -143,3 +130,80 @@ def test_users_without_a_session_dont_share_their_jobs(home):
     output = {"command": "output", "task_id": task_id, "wait": 60}
     assert host.call("shell", output, platform_context={"user_id": 2})["error_type"] == "invalid_arguments"
     assert host.call("shell", output, platform_context={"user_id": 1})["output"] == "private\n"
+
+
+def test_more_commands_than_workers_wait_their_turn(home):
+    home.settings("sandbox: {max_workers: 2}")
+    host = home.host()
+    with ThreadPoolExecutor(12) as pool:
+        results = list(pool.map(lambda number: run(host, f"echo {number}"), range(12)))
+    assert [result.get("output") for result in results] == [f"{number}\n" for number in range(12)]
+
+
+def test_a_queued_job_starts_later_and_a_killed_one_never_does(home):
+    home.settings("sandbox: {max_workers: 1}")
+    host = home.host()
+    first, killed, last = (run(host, cmd, background=True) for cmd in ("sleep 100", "touch ran", "echo last"))
+    assert [job.get("queued") for job in (first, killed, last)] == [None, True, True]
+    for job in (killed, first):
+        host.call("shell", {"command": "kill", "task_id": job["task_id"]})
+    assert host.call("shell", {"command": "output", "task_id": last["task_id"], "wait": 60})["output"] == "last\n"
+    assert not (home.path / "workspace/ran").exists()
+
+
+@pytest.mark.parametrize("settings", ["sandbox: {timeout: 1}", "sandbox: {grants: {shell: {timeout: 1}}}"])
+def test_the_users_time_limit_holds(home, settings):
+    host = home.host()
+    home.settings(settings)
+    host.reload()
+    task_id = run(host, "sleep 100", background=True)["task_id"]
+    assert "after 1 s. That is the user's limit" in run(host, "sleep 100", timeout=9999)["error"]
+    assert host.call("shell", {"command": "output", "task_id": task_id, "wait": 60})["timed_out"]
+
+
+def test_the_whole_of_a_long_output_is_kept_for_its_conversation(home):
+    host = home.host()
+    result = run(host, "seq 5000; echo ERROR here; seq 5000", {"session_id": "a"})
+    search = {"command": "insight", "query": "error", "path": result["output_file"]}
+    assert "ERROR" not in result["output"]
+    assert [hit["line"] for hit in host.call("file", search, session_id="a")["hits"]] == [5001]
+    assert host.call("file", search, session_id="b")["error_type"] == "denied"
+    assert not run(host, ["cat", result["output_file"]], {"session_id": "a"})["success"]
+    assert "output_file" not in run(host, "seq 100")
+    assert list((home.path / "workspace").iterdir()) == []
+
+
+def test_output_past_the_limit_keeps_its_end_and_says_so(home):
+    home.settings("limits: {result_mb: 0.1}")
+    result = run(home.host(), "seq 1000000")
+    whole = "".join(f"{number}\n" for number in range(1, 1_000_001))
+    assert result["output"] == f"{whole[:4000]}\n[{len(whole) - 12_000} characters left out]\n{whole[-8000:]}"
+    assert "limits.result_mb" in result["note"]
+    assert whole.startswith(Path(result["output_file"]).read_text())
+
+
+def test_redraws_leave_their_last_frame(home):
+    host = home.host()
+    result = run(host, r"for n in $(seq 2000); do printf '\r\033[2K\033[32m%s%%\033[0m' $n; done; echo")
+    assert result["output"] == "2000%\n"
+    assert Path(result["output_file"]).read_bytes().count(b"\r") == 2000
+    for printed, shown in {
+        r"a 1\nb 1\n\033[2A\033[Ka 2\n\033[Kb 2\nend": "a 2\nb 2\nend",
+        r"keep\nx\ny\033[1F\033[Jz\n": "keep\nz\n",
+        r"old\033[H\033[2Jnew": "new",
+        r"ab\bc\033]8;;http://x\033\\link\033(B\033[?25l": "aclink",
+        r"one\r\ntwo\r\n": "one\r\ntwo\r\n",
+    }.items():
+        assert run(host, ["printf", printed])["output"] == shown
+    assert run(host, r"printf 'a\033['; sleep 0.2; printf '31mb\r'; sleep 0.2; printf '\nc'")["output"] == "ab\r\nc"
+
+
+def test_keys_from_an_env_file_are_masked_in_all_output(home):
+    home.write("workspace/api/.env", "DEBUG=true\nexport API_KEY='k3y-0f-the-user'\nDB=postgres://me:pa55word@db/x\n")
+    heard = []
+    line = "cat api/.env; printf k3y-0f-; sleep 0.2; echo the-user; seq 9000"
+    result = run(home.host(), line, {"on_progress": heard.append})
+    for text in (result["output"], Path(result["output_file"]).read_text(), "".join(item.message for item in heard)):
+        assert text.startswith(
+            "DEBUG=true\nexport API_KEY='[redacted]'\nDB=postgres://me:[redacted]@db/x\n[redacted]\n"
+        )

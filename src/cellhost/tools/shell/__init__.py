@@ -1,0 +1,5 @@
+"""Runs commands, confined like a cell."""
+
+from .cell import Shell
+
+__all__ = ["Shell"]

@@ -1,0 +1,134 @@
+"""The commands of `shell`."""
+
+import math
+import shlex
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from cellhost import Approval, BaseCell, Call, CallError, Settings, Source
+from cellhost.toolkit.display import printable, shorten
+
+from . import process
+from .git_guard import GitGuard
+from .job import Job, Result, Timeout
+from .jobs import Jobs
+
+_CHECK_SECONDS = 0.1
+
+
+class Shell(BaseCell):
+    """Runs shell commands in a sandbox. Each starts afresh in the workspace, with no input, and can write only there.
+    The user can allow more, such as the network, with `cellhost grant shell`. A command's children end with it."""
+
+    def on_load(self) -> None:
+        self._jobs = Jobs()
+        self._guard = GitGuard(self.workspace, self.data_dir)
+        # The name brings `grants.shell`. The kind keeps a command out of this tool's own data folder.
+        files = {"process.py": Path(process.__file__).read_bytes()}
+        self._source = Source(name="shell", origin="shell-job", kind="job", module="components.process", files=files)
+
+    def on_unload(self) -> None:
+        self._jobs.close()
+
+    def _cmd_run(
+        self,
+        cmd: str | list[str],
+        background: bool = False,
+        timeout: Annotated[float, Meta(gt=0, le=1e8)] | None = None,
+    ) -> Result:
+        """Run a command. A long output is cut, and `output_file` has the whole.
+
+        Args:
+            cmd: A shell line, or a list of a program and its arguments.
+            background: Whether to return a `task_id` at once. Use this in place of `&`.
+            timeout: Seconds until it is stopped, within the user's limit. By default 120, and in the background never.
+        """
+        if not (cmd.strip() if isinstance(cmd, str) else cmd):
+            raise CallError("invalid_arguments", "`cmd` is empty. Give a command.")
+        call = self.current_call()
+        with ExitStack() as on_failure:
+            sandbox = call.host.open_sandbox(self._source)
+            on_failure.callback(sandbox.close)
+            if not sandbox.confines:
+                question = f"Run this with no sandbox, and so with all of your rights?\n{printable(_line(cmd))}\n"
+                remedy = "The user can run it by hand, or set a sandbox.backend that confines."
+                call.require_approval(Approval(kind="command", question=question, remedy=remedy))
+            guard, limit = self._guard if sandbox.confines else None, _timeout(call, timeout, background)
+            job = Job(call, cmd, sandbox, guard, limit, background)
+            has_started = self._jobs.add(job, call.host.settings.sandbox.max_workers)
+            on_failure.pop_all()
+        if background:
+            return {"success": True, "task_id": job.id, "running": True} | ({} if has_started else {"queued": True})
+        try:
+            self._wait(job)
+        finally:
+            self._jobs.end(job, CallError("denied", "The call was cancelled.", cancelled=True).result)
+        return {key: value for key, value in job.result().items() if key not in ("task_id", "running")}
+
+    def _cmd_list(self) -> Result:
+        """List this conversation's commands."""
+        jobs = self._jobs.of(self.current_call()).values()
+        tasks = [job.status() | {"cmd": shorten(_line(job.cmd), 200)} for job in jobs]
+        return {"tasks": tasks, "count": len(tasks)}
+
+    def _cmd_output(self, task_id: str, wait: Annotated[float, Meta(ge=0, le=120)] = 0) -> Result:
+        """Give what a command has printed so far.
+
+        Args:
+            task_id: What `run` returned.
+            wait: The most seconds to wait for it to end.
+        """
+        job = self._job(task_id)
+        self._wait(job, wait)
+        return job.result()
+
+    def _cmd_kill(self, task_id: str) -> Result:
+        """Stop a command and all that it started.
+
+        Args:
+            task_id: What `run` returned.
+        """
+        job = self._job(task_id)
+        message = "It had already ended." if job.done.is_set() else "It was killed."
+        self._jobs.end(job, CallError("exception", "The command was stopped by `kill`.", killed=True).result)
+        return {"success": True, "task_id": job.id, "message": message}
+
+    def _wait(self, job: Job, seconds: float = math.inf) -> None:
+        """Wait for a job to end, unless the time runs out or the call is cancelled first."""
+        call, deadline = self.current_call(), time.monotonic() + seconds
+        while not call.cancellation.cancelled and (left := deadline - time.monotonic()) > 0:
+            if job.done.wait(min(left, _CHECK_SECONDS)):
+                return
+            if self.cell_name not in call.host.cells():  # The host is closing, and `on_unload` waits for this call.
+                self._jobs.close()
+            if not job.is_background and self._jobs.is_stuck(job):
+                message = "Background commands fill sandbox.max_workers, so this one wasn't run. Wait, or kill one."
+                self._jobs.end(job, CallError("denied", message).result)
+
+    def _job(self, task_id: str) -> Job:
+        if job := self._jobs.of(self.current_call()).get(task_id.strip()):
+            return job
+        raise CallError("invalid_arguments", f"This conversation has no task {shorten(task_id)!r}. `list` has them.")
+
+
+def _timeout(call: Call, asked: float | None, background: bool) -> Timeout | None:
+    """A time that the user has set is a limit. Without one, the default is only a default."""
+    settings = call.host.settings
+    default, grant = Settings(home=settings.home).sandbox.timeout, settings.sandbox.grants.get("shell")
+    limit = (grant and grant.timeout) or (settings.sandbox.timeout if settings.sandbox.timeout != default else None)
+    if limit and not (asked and asked < limit):
+        remedy = (
+            "That is the user's limit. Split the work, or ask them to run `cellhost grant shell --timeout SECONDS`."
+        )
+        return Timeout(limit, remedy)
+    if background:
+        return Timeout(asked, "Give a longer `timeout`, or none.") if asked else None
+    return Timeout(asked or default, "Give a longer `timeout`, or set `background`.")
+
+
+def _line(cmd: str | list[str]) -> str:
+    return cmd if isinstance(cmd, str) else shlex.join(cmd)

@@ -1,0 +1,115 @@
+"""Undoes what commands change of the programs that git would run, since those run outside the sandbox.
+
+Commands that overlap, in any host of one home, share the record that the first of them made. With one each, a
+later command would take an earlier one's change for the user's own, and put it back after it had been undone.
+"""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from cellhost.toolkit.display import printable
+from cellhost.toolkit.paths import Root
+from cellhost.toolkit.state import make_private_folder
+
+from .git_state import Entries, Restorer, record
+from .survey import Surveyor
+
+_MIN_CHECK_SECONDS = 1.0
+_CHECK_SHARE = 0.02
+"""Of a core, for the checks that are made while commands run."""
+
+
+class _Record(msgspec.Struct):
+    entries: Entries
+    undone: list[str] = []
+
+
+class GitGuard:
+    def __init__(self, workspace: Path, data_dir: Path) -> None:
+        self.workspace = Root(workspace)
+        self.surveyor = Surveyor(str(self.workspace.folder))
+        self.next_check = 0.0
+        self._data_dir = data_dir
+
+    @contextmanager
+    def watching(self) -> Iterator["Watch"]:
+        """For as long as a command may run. The last check is made at the end of the block."""
+        make_private_folder(self._data_dir)
+        with self._open("git-record") as shared, self._open("git-record.lock") as mutex:
+            try:
+                watch = Watch(self, shared, mutex)
+                try:
+                    yield watch
+                finally:
+                    watch.check()
+            finally:
+                fcntl.flock(shared, fcntl.LOCK_UN)
+
+    def _open(self, name: str) -> BinaryIO:
+        return open(os.open(self._data_dir / name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b", buffering=0)
+
+
+class Watch:
+    """One command's part. Each holds a shared lock on the record, by which a newcomer knows that it is in use."""
+
+    def __init__(self, guard: GitGuard, shared: BinaryIO, mutex: BinaryIO) -> None:
+        self.undone: list[str] = []
+        self._guard = guard
+        self._shared = shared
+        self._mutex = mutex
+        with self._alone():
+            survey = guard.surveyor.survey()
+            try:
+                fcntl.flock(shared, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._record = self._load(_Record(record(guard.workspace, survey.repositories)))
+            else:
+                self._record = _Record(record(guard.workspace, survey.repositories))
+                self._store()
+            fcntl.flock(shared, fcntl.LOCK_SH)
+        self._undone_before = len(self._record.undone)
+        self.env_files = survey.env_files
+
+    def check_if_due(self) -> None:
+        """An editor runs git every few seconds, so a change can't wait for the end of a long command."""
+        if time.monotonic() > self._guard.next_check:
+            self.check()
+
+    def check(self) -> None:
+        with self._alone():
+            started = time.monotonic()
+            self._record = self._load(self._record)
+            restorer = Restorer(self._guard.workspace, self._record.entries)
+            if undone := [printable(line) for line in restorer.restore(self._guard.surveyor.survey().repositories)]:
+                self._record.undone += undone
+                self._store()
+            self.undone = self._record.undone[self._undone_before :]
+            self._guard.next_check = started + max(_MIN_CHECK_SECONDS, (time.monotonic() - started) / _CHECK_SHARE)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        fcntl.flock(self._mutex, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._mutex, fcntl.LOCK_UN)
+
+    def _load(self, fallback: _Record) -> _Record:
+        self._shared.seek(0)
+        try:
+            return msgspec.msgpack.decode(self._shared.read(), type=_Record)
+        except msgspec.DecodeError:
+            return fallback
+
+    def _store(self) -> None:
+        """A command can fill the disk, and the copy in memory then serves."""
+        with suppress(OSError):
+            self._shared.seek(0)
+            self._shared.truncate(self._shared.write(msgspec.msgpack.encode(self._record)))
