@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from cellhost.system import forks
 from cellhost.system.files import digest
 from cellhost.system.private_files import open_private, write_private
 
@@ -23,7 +24,8 @@ class Cache:
     def __init__(self, path: Path, stamp: str, read: bool = True) -> None:
         self._stamp = stamp.encode()
         self._path = path
-        self._lock = threading.Lock()
+        self._renew_lock()
+        forks.in_child(self._renew_lock)
         self._entries: _Entries = {}
         self._used: set[str] = set()
         self._dirty = False
@@ -59,3 +61,6 @@ class Cache:
         body = msgspec.json.encode(entries)
         with contextlib.suppress(OSError):
             write_private(self._path, digest(self._stamp, body).encode() + b"\n" + body, durable=False)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.Lock()
