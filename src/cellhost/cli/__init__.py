@@ -1,6 +1,8 @@
 """The `cellhost` command. A subcommand's module is imported only when it runs."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -10,6 +12,7 @@ import click
 
 from cellhost import __version__
 from cellhost.errors import CellhostError, did_you_mean
+from cellhost.system.display import printable
 
 
 class _Commands(click.Group):
@@ -33,17 +36,33 @@ class _Commands(click.Group):
                 first += [word, *islice(words, 0 if "=" in word else 1)]
             else:
                 rest += [word, *words] if word == "--" else [word]
-        return super().parse_args(ctx, first + rest)
+        with _told_plainly():
+            return super().parse_args(ctx, first + rest)
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        from cellhost.cli.output import guard_stderr
+
+        guard_stderr()
+        with _told_plainly():
             return super().invoke(ctx)
-        except CellhostError as error:
-            raise click.ClickException(str(error)) from None
-        except OSError as error:
-            if error.filename is None:
-                raise
-            raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+
+
+@contextmanager
+def _told_plainly() -> Iterator[None]:
+    """Turn a fault that the user can fix into one message, which is safe for a terminal."""
+    try:
+        yield
+    except CellhostError as error:
+        raise click.ClickException(printable(str(error))) from None
+    except click.ClickException as error:
+        if (safe := printable(message := error.format_message())) == message:
+            raise
+        kind = click.UsageError if isinstance(error, click.UsageError) else click.ClickException
+        raise kind(safe) from None
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise click.ClickException(printable(f"{error.filename}: {error.strerror}.")) from None
 
 
 @click.group("cellhost", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

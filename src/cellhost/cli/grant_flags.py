@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from cellhost.records.policies import Grant
+from cellhost.records.policies import MAX_MEMORY_MB, MAX_SECONDS, Grant
 
 _OPTIONS = [
     click.option("--network", is_flag=True, help="Allow the network."),
@@ -15,9 +15,9 @@ _OPTIONS = [
     click.option("--read", multiple=True, metavar="PATH", help="Allow reading this file or folder."),
     click.option("--write", multiple=True, metavar="PATH", help="Allow writing to this file or folder."),
     click.option(
-        "--timeout", type=click.FloatRange(0, 1e8, min_open=True), metavar="SECONDS", help="A command's time."
+        "--timeout", type=click.FloatRange(0, MAX_SECONDS, min_open=True), metavar="SECONDS", help="A command's time."
     ),
-    click.option("--memory-mb", type=click.IntRange(1), metavar="MB", help="A worker's memory."),
+    click.option("--memory-mb", type=click.IntRange(1, MAX_MEMORY_MB), metavar="MB", help="A worker's memory."),
 ]
 
 
@@ -31,7 +31,11 @@ def grant_flags(command: Callable[..., None]) -> Callable[..., None]:
             values[key] = tuple(path if path.startswith("~") else os.path.abspath(path) for path in values[key])
         if assignment := next((name for name in values["env"] if "=" in name), None):
             raise click.UsageError(f"--env takes only a name. Set {assignment.partition('=')[0]} in the environment.")
-        command(grant=Grant(**values), **options)
+        try:
+            grant = Grant(**values)
+        except ValueError as error:  # Such as `nan`, which is in every range.
+            raise click.UsageError(str(error)) from None
+        command(grant=grant, **options)
 
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_OPTIONS), with_grant)
 

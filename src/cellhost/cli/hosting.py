@@ -12,12 +12,13 @@ from typing import Any
 
 import click
 
+from cellhost.cli.output import PrintableFormatter
 from cellhost.cli.terminal import ask_at_terminal, warn
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.host import Host
 from cellhost.records.calls import Answer, Approval, Approver
 from cellhost.records.sources import LoadError, Source
-from cellhost.settings.model import STATE_FOLDER, source_name
+from cellhost.settings.model import FILE_NAME, STATE_FOLDER, source_name
 
 _QUIET_START_SECONDS = 0.5
 _FEW_CELLS = 30
@@ -99,7 +100,7 @@ def find_source(host: Host, name: str) -> Source:
 
 def require_trust(host: Host) -> None:
     """Changing rights is pointless while the settings that hold them are not applied."""
-    if any(error.stage == "settings" for error in host.errors()):
+    if any(error.source == FILE_NAME for error in host.errors()):
         raise CellhostError("Nothing was changed, since the home isn't trusted.")
 
 
@@ -117,6 +118,7 @@ def _without_collecting() -> Iterator[None]:
 def _show_installs() -> None:
     logger, handler = logging.getLogger("cellhost.install"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
+    handler.setFormatter(PrintableFormatter())
     logger.addHandler(handler)
     click.get_current_context().call_on_close(lambda: logger.removeHandler(handler))
 

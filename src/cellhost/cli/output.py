@@ -1,6 +1,9 @@
 """JSON for scripts, and tables for people."""
 
 import logging
+import sys
+import threading
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,7 +20,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 def print_json(value: object, indent: int = 2) -> None:
-    click.echo(printable_json(msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()).encode())
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    click.echo(printable_json(text).encode())
 
 
 def echo(text: object = "", *, err: bool = False, nl: bool = True) -> None:
@@ -30,6 +34,25 @@ class PrintableFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record))
+
+
+def guard_stderr() -> None:
+    """Make what Python prints by itself safe too: log records that nothing handles, warnings and tracebacks."""
+
+    def show_exception(error: BaseException | None) -> None:
+        import traceback
+
+        if not isinstance(error, SystemExit):
+            echo("".join(traceback.format_exception(error)), err=True, nl=False)
+
+    def show_warning(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
+        echo(warnings.formatwarning(message, category, filename, lineno), err=True, nl=False)
+
+    if logging.lastResort:
+        logging.lastResort.setFormatter(PrintableFormatter())
+    warnings.showwarning = show_warning  # type: ignore[assignment]
+    sys.excepthook = lambda kind, error, trace: show_exception(error)
+    threading.excepthook = lambda failure: show_exception(failure.exc_value)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], style: str = "bold") -> "Table":

@@ -1,7 +1,10 @@
 """Makes text that a cell, a model or a server wrote safe for a terminal."""
 
 import json
+import os
 import re
+from collections.abc import Iterator
+from unicodedata import east_asian_width
 
 _CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f"
 _REORDERING = "\u2028-\u202e\u2066-\u206f"
@@ -31,8 +34,28 @@ def printable_json(text: str) -> str:
 
 
 def quoted_lines(speaker: str, text: str) -> str:
-    """`printable`, with each line marked as the speaker's, so that none can pass for the host's own."""
-    return "\n".join(f"{printable(speaker)} | {line}" for line in printable(text).split("\n"))
+    """`printable`, with each row of the screen marked as the speaker's, so that none can pass for the host's own."""
+    mark = " ".join(printable(speaker).split()) + " | "
+    lines = printable(text).expandtabs().split("\n")
+    try:
+        room = max((os.get_terminal_size(2).columns or 80) - sum(map(_width, mark)), 10)
+    except OSError:
+        return "\n".join(mark + line for line in lines)
+    return "\n".join(mark + row for line in lines for row in _rows(line, room))
+
+
+def _rows(line: str, room: int) -> Iterator[str]:
+    """Where a terminal wraps a line, the rest would start with no mark."""
+    start = used = 0
+    for index, character in enumerate(line):
+        if (used := used + _width(character)) > room:
+            yield line[start:index]
+            start, used = index, _width(character)
+    yield line[start:]
+
+
+def _width(character: str) -> int:
+    return 2 if east_asian_width(character) in "WF" else 1
 
 
 def _json_escape(character: str) -> str:

@@ -14,6 +14,7 @@ from cellhost.cli.terminal import ask_at_terminal
 from cellhost.host import Host
 from cellhost.records.calls import Answer, Approval
 from cellhost.records.sources import RegistryChange
+from cellhost.system.display import printable
 
 
 @click.command("dev")
@@ -49,4 +50,4 @@ def _screen(host: Host, change: RegistryChange) -> Group:
     news = "".join(f", {verb} {', '.join(tools[:5])}" for verb, tools in names.items() if tools)
     status = f"\nVersion {change.version} at {time.strftime('%H:%M:%S')}{news}. Ctrl-C stops watching {host.home}."
     parts: list[Any] = [*overview(host), status]
-    return Group(*parts)
+    return Group(*(printable(part) if isinstance(part, str) else part for part in parts))

@@ -2,6 +2,7 @@ import click
 
 from cellhost.cli.grant_flags import check_paths_exist, grant_flags
 from cellhost.cli.hosting import ask_except_installs, find_source, open_host, require_trust
+from cellhost.cli.output import echo
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import CellhostError
 from cellhost.host import Host
@@ -11,7 +12,6 @@ from cellhost.records.sources import Source
 from cellhost.settings import grants
 from cellhost.settings.editing import edit_settings
 from cellhost.settings.model import source_name
-from cellhost.toolkit.display import printable
 
 
 @click.command("grant")
@@ -34,7 +34,7 @@ def command(name: str, grant: Grant, revoke: bool) -> None:
         check_paths_exist(grant)
         host.grant(name, grant if grant != Grant() else _offer(host, source), remember=True)
     held = host.settings.sandbox.grants.get(name, Grant())
-    click.echo(printable(f"{name} is granted {grants.in_words(held)} beyond the default policy."))
+    echo(f"{name} is granted {grants.in_words(held)} beyond the default policy.")
 
 
 def _offer(host: Host, source: Source) -> Grant:
@@ -48,5 +48,5 @@ def _offer(host: Host, source: Source) -> Grant:
     answer = ask_at_terminal(Approval(kind="grant", question=f"{wish} Grant that?"))
     if not answer:
         line = grants.command_line(source.name, needs, host.home)
-        raise CellhostError("Nothing was granted." if answer is False else printable(f"{wish} To agree, run: {line}"))
+        raise CellhostError("Nothing was granted." if answer is False else f"{wish} To agree, run: {line}")
     return needs

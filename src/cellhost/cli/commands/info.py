@@ -1,6 +1,5 @@
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
@@ -15,6 +14,7 @@ from cellhost.records.sources import CellInfo
 from cellhost.schema.checking import expected
 from cellhost.schema.tool import parameters_of
 from cellhost.settings.grants import in_words
+from cellhost.system.private_files import open_private
 
 _LOG_LINES = 15
 
@@ -43,8 +43,8 @@ def command(name: str, as_json: bool) -> None:
 
 def _facts(host: Host, cell: CellInfo) -> dict[str, Any]:
     log = ""
-    with contextlib.suppress(OSError):
-        log = Path(cell.policy.log_file).read_text("utf-8", "replace")
+    with contextlib.suppress(OSError), open_private(cell.policy.log_file) as file:
+        log = file.read().decode(errors="replace")
     return {
         "name": cell.name,
         "runs_in": where_it_runs(cell),

@@ -3,7 +3,7 @@ import msgspec
 
 from cellhost.cli.hosting import ask_except_installs, open_host, untold_errors
 from cellhost.cli.listing import overview
-from cellhost.cli.output import json_option, show
+from cellhost.cli.output import json_option, print_json, show
 from cellhost.cli.terminal import warn
 
 
@@ -14,6 +14,6 @@ def command(as_json: bool) -> None:
     host = open_host(approve=ask_except_installs())
     if not as_json:
         return show(*overview(host))
-    click.echo(msgspec.json.format(host.snapshot.definitions_json))
+    print_json(msgspec.Raw(host.snapshot.definitions_json))
     for error in untold_errors(host):
         warn(str(error))

@@ -1,13 +1,14 @@
 import click
 
 from cellhost.cli.hosting import home_folder
+from cellhost.cli.output import echo
 from cellhost.settings import trust
 
 
 @click.command("trust")
 @click.option("--revoke", is_flag=True, help="Stop trusting it.")
 def command(revoke: bool) -> None:
-    """Trust the home in this folder, so that its grants, whitelist, servers and keys apply."""
+    """Trust the home in this folder, so that its settings, its .env and its stored state all apply."""
     home = home_folder()
     trust.forget(home) if revoke else trust.remember(home)
-    click.echo(f"{home} is {'no longer ' * revoke}trusted.")
+    echo(f"{home} is {'no longer ' * revoke}trusted.")
