@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +12,14 @@ from msgspec import inspect as types
 
 from cellhost.errors import SettingsError, did_you_mean
 from cellhost.settings.model import FILE_NAME, NOT_KEYS, Settings, source_name
+from cellhost.settings.secrets import looks_random
 from cellhost.settings.variables import Variables
 
 _MAX_BYTES = 5 << 20
 _MAX_VALUES = 200_000
+_LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+_ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"
+_MISPLACED_SPACE = f"(?:^|[:,]|^-){_ODD_SPACE}|{_ODD_SPACE}(?:$|#)"
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -42,13 +47,30 @@ def compose(text: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         number = mark.line if mark else 0
-        line = [*text.split("\n"), ""][number]
-        tabbed = "\t" in line[: len(line) - len(line.lstrip())]
-        problem = "YAML can't be indented with tabs. Use spaces" if tabbed else error.problem
+        lines = [*_LINE_END.split(text), "", ""]
+        _refuse_odd_spaces(lines, range(max(number - 1, 0), number + 1))
+        tabbed = "\t" in re.split(r"\S", lines[number])[0]
+        unquoted = re.sub(r" '.{4,}'", "", error.problem or "")  # The text there may be a token.
+        problem = "YAML can't be indented with tabs. Use spaces" if tabbed else unquoted
         raise SettingsError(f"{FILE_NAME}, line {number + 1}: {problem}.") from None
     except yaml.YAMLError as error:
         raise SettingsError(f"{FILE_NAME}: {str(error).splitlines()[0]}. Save it as UTF-8 text.") from None
+    if not text.isascii() and re.search(_ODD_SPACE, text.removeprefix("\ufeff")):
+        lines = _LINE_END.split(text)
+        for token in yaml.scan(text, _Loader):
+            if isinstance(token, yaml.ScalarToken) and token.plain and re.search(_MISPLACED_SPACE, token.value):
+                _refuse_odd_spaces(lines, range(token.start_mark.line, token.end_mark.line + 1))
     return node
+
+
+def _refuse_odd_spaces(lines: list[str], numbers: range) -> None:
+    """Web pages and word processors put them in. To YAML they are letters, and to people they are invisible."""
+    for number in numbers:
+        if found := re.search(_ODD_SPACE, re.split("(?:^| )#", lines[number].removeprefix("\ufeff"))[0]):
+            name = f"{unicodedata.name(found[0]).lower()} (U+{ord(found[0]):04X})"
+            raise SettingsError(
+                f"{FILE_NAME}, line {number + 1}: there is an invisible {name} here. Delete it, or type a plain space."
+            ) from None
 
 
 def parse(text: str, home: Path) -> Settings:
@@ -74,7 +96,7 @@ class _Reader:
         for key, (key_node, child) in self._pairs(node, path).items():
             if key not in known:
                 hint = did_you_mean(key, known) or f" The keys here are: {', '.join(known)}."
-                raise _fault(key_node, f"{path}{key}", f"unknown key.{hint}")
+                raise _fault(key_node, path + _shown(key), f"unknown key.{hint}")
             if child.tag != _NULL:
                 values[key] = self._value(child, known[key], f"{path}{key}")
         return values
@@ -96,10 +118,11 @@ class _Reader:
                     (source_name(key) if by_source else key, pair)
                     for key, pair in self._pairs(node, f"{path}.").items()
                 ]
-                return {key: self._value(child, shape.value_type, f"{path}.{key}") for key, (_, child) in pairs}
+                return {key: self._value(child, shape.value_type, f"{path}.{_shown(key)}") for key, (_, child) in pairs}
             case types.VarTupleType():
                 if isinstance(node, yaml.ScalarNode) and ", " in node.value and not node.style:
-                    raise _fault(node, path, f"write a list in brackets: [{node.value}]")
+                    example = "a, b" if path.endswith(".args") else ", ".join(map(_shown, node.value.split(", ")))
+                    raise _fault(node, path, f"write a list in brackets: [{example}]")
                 items = node.value if isinstance(node, yaml.SequenceNode) else [node]
                 return tuple(self._value(item, shape.item_type, path) for item in items if item.tag != _NULL)
             case types.AnyType() if isinstance(node, yaml.MappingNode):
@@ -121,8 +144,13 @@ class _Reader:
     def _scalar(self, node: yaml.ScalarNode, shape: Any, path: str) -> Any:
         try:
             value = self._constructor.construct_object(node)
-        except (yaml.YAMLError, ValueError):
-            raise _fault(node, path, f"{node.value!r} can't be read. Put it in quotes.") from None
+        except (
+            yaml.YAMLError,
+            ValueError,
+            LookupError,
+            AttributeError,
+        ):  # The last two come of tags, as in `!!bool x`.
+            raise _fault(node, path, "this value can't be read. Put it in quotes.") from None
         if isinstance(shape, types.AnyType):
             if isinstance(value, bool) and node.value in ("NO", "ON"):
                 raise _fault(node, path, f"{node.value} may be a word or a switch. Quote it, or write true or false.")
@@ -141,7 +169,7 @@ class _Reader:
         except msgspec.ValidationError:
             words = {"gt": "above", "ge": "at least", "le": "at most"}
             limits = "".join(f", {words[name]} {bound:,.0f}" for name, bound in bounds.items() if bound is not None)
-            raise _fault(node, path, f"expected {expected}{limits}, not {node.value!r}.") from None
+            raise _fault(node, path, f"expected {expected}{limits}, not {_shown(node.value)!r}.") from None
 
     def _pairs(self, node: yaml.Node, path: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         if node.tag == _NULL:
@@ -158,10 +186,22 @@ class _Reader:
                 raise _fault(key, path.rstrip("."), "a key must be a plain word.")
             elif key.value in own:
                 first = own[key.value][0].start_mark.line + 1
-                raise _fault(key, f"{path}{key.value}", f"already set on line {first}.")
+                raise _fault(key, path + _shown(key.value), f"already set on line {first}.")
+            elif child.tag == _NULL and not key.style and re.search(r"\w[:=]\S", key.value):
+                raise _fault(key, path + _shown(key.value), "write a colon and a space between a key and its value.")
             else:
                 own[key.value] = (key, child)
         return merged | own
+
+
+def _shown(text: str) -> str:
+    """As much of a key or a value as can't be a token. A slip puts one where something else belongs."""
+    if len(text) <= 12 and not looks_random(text, 6) and not re.search("[:=]", text):
+        return text
+    start = re.split(r"[\s:=]", text[:40])[0]
+    if looks_random(start, 6) or len(start) > 32:
+        start = ""
+    return text if start == text else f"{start}…"
 
 
 def _fault(node: yaml.Node, path: str, problem: str) -> SettingsError:

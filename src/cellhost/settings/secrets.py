@@ -39,11 +39,11 @@ def secrets_in(name: str, value: str, *, literal: bool = False) -> list[str]:
     found = _INNER_PASSWORD.findall(value)
     if url := _URL.match(value):
         found += _in_url(url, named or not literal)
-    elif named and not (_PLAIN_FORM.fullmatch(value) and value[0] in "/~." and not _looks_random(value, _LONG)):
-        found += [value, *filter(_looks_random, re.split(r"\s+|\\n|[\",]", value))]
+    elif named and not (_PLAIN_FORM.fullmatch(value) and value[0] in "/~." and not looks_random(value, _LONG)):
+        found += [value, *filter(looks_random, re.split(r"\s+|\\n|[\",]", value))]
     elif harmless or _PLAIN_FORM.fullmatch(value) or (" " in value and not value.startswith("{")):
         pass
-    elif _looks_random(value, _LONG if literal else 8) or (not literal and _is_long_phrase(value)):
+    elif looks_random(value, _LONG if literal else 8) or (not literal and _is_long_phrase(value)):
         found.append(value)
     return [secret for secret in found if len(secret) >= _SHORTEST and secret.lower() not in _STAND_INS]
 
@@ -105,15 +105,15 @@ def _in_url(url: re.Match[str], path_too: bool) -> Iterator[str]:
     user, colon, password = (url[1] or "").partition(":")
     if colon:
         yield unquote(password)
-    if _looks_random(user):
+    if looks_random(user):
         yield unquote(user)
     if path_too:  # As a webhook's address has it.
-        yield from (part for part in url[2].split("/") if _looks_random(part, _LONG))
+        yield from (part for part in url[2].split("/") if looks_random(part, _LONG))
     for name, value in parse_qsl(url[3]):
         yield from secrets_in(name, value, literal=True)
 
 
-def _looks_random(value: str, length: int = 8) -> bool:
+def looks_random(value: str, length: int = 8) -> bool:
     """Whether a run of letters and digits, of at least this length, is no word and no number."""
     for run in re.findall(f"[A-Za-z0-9]{{{length},}}", value):
         if not (run.isalpha() or run.isdigit()) or len(re.findall("[a-z][A-Z]", run)) * 6 > len(run):
