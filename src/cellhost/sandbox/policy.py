@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from cellhost.errors import CellhostError
 from cellhost.records.policies import Grant, Policy
 from cellhost.records.sources import Source
+from cellhost.sandbox.planted_files import guarded_environment
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
 from cellhost.settings.grants import combined, command_line, in_words
 from cellhost.settings.model import Settings
@@ -84,6 +85,9 @@ class PolicyMaker:
         granted = {name: variables[name] for name in grant.env if name in variables}
         secrets = [*source_secrets(grant, config, variables), *(self._file_secrets if trusted else ())]
         self._secrets.add(*secrets)
+        env = (variables.from_file if trusted else {}) | self._harmless | granted
+        if isolated and (config or replace(grant, timeout=None, memory_mb=None) != _NO_GRANT):
+            env = guarded_environment(env, self._open_to_cells)
         policy = Policy(
             backend=sandbox.backend,
             trusted=trusted,
@@ -91,7 +95,7 @@ class PolicyMaker:
             read=self._readable(source, grant, write) + packages if isolated else (),
             write=(*write, data_dir),
             network=grant.network,
-            env=(variables.from_file if trusted else {}) | self._harmless | granted,
+            env=env,
             memory_mb=grant.memory_mb or _DEFAULT_MEMORY_MB,
             timeout=timeout,
             load_timeout=min(sandbox.load_timeout, timeout),

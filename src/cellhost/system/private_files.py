@@ -6,6 +6,8 @@ Missing folders are made each time, so state that was deleted under a running ho
 import errno
 import os
 import stat
+import struct
+import sys
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
@@ -19,6 +21,8 @@ AnyPath = str | os.PathLike[str]
 STATE_FOLDER = ".cellhost"
 OWNER_FILE = ".owner"
 _KEY_BYTES = 32
+_OWNER_ONLY_ACL = struct.pack("<I" + "HHi" * 3, 2, 0x01, 7, -1, 0x04, 0, -1, 0x20, 0, -1)
+"""Linux's form of `user::rwx,group::---,other::---`. As a folder's default, it takes the place of the umask."""
 _CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0)
 
 
@@ -29,8 +33,11 @@ def user_state_dir() -> Path:
     return user_state_path("cellhost")
 
 
-def make_private_folder(path: AnyPath) -> None:
-    """Make a folder and those above it with mode 0700. One that exists stays as it is."""
+def make_private_folder(path: AnyPath, *, for_cell: bool = False) -> None:
+    """Make a folder and those above it with mode 0700. One that exists stays as it is.
+
+    With `for_cell`, what other programs make in it is private too, where the file system has access control lists.
+    """
     folder = Path(path)
     if folder.is_dir():
         return
@@ -44,6 +51,8 @@ def make_private_folder(path: AnyPath) -> None:
     else:
         with suppress(OSError):  # Some file systems have no modes.
             folder.chmod(0o700)
+            if for_cell and sys.platform == "linux":
+                os.setxattr(folder, "system.posix_acl_default", _OWNER_ONLY_ACL)
         if folder.name == STATE_FOLDER:
             claim(folder)
 
