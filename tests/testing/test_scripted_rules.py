@@ -1,6 +1,7 @@
 """What the scripted model refuses."""
 
 import base64
+from contextlib import suppress
 
 import pytest
 from openai import BadRequestError
@@ -105,10 +106,6 @@ def image(url):
         ({"tool_choice": "auto"}, "needs `tools`"),
         ({"response_format": "<class 'Answer'>"}, "response_format"),
         ({"temperature": True}, "temperature"),
-        ({"model": "gpt-6.2-sol", "tools": [chat_tool()]}, "/v1/responses"),
-        ({"model": "gpt-6.2-sol", "tools": [chat_tool()], "reasoning_effort": "none"}, "does not support 'none'"),
-        ({"model": "gpt-5.6", "tools": [chat_tool()]}, "/v1/responses"),
-        ({"model": "gpt-5.4", "tools": [chat_tool()], "reasoning_effort": "low"}, "/v1/responses"),
     ],
 )
 def test_chat_refuses(refusals, fields, problem):
@@ -121,19 +118,31 @@ def test_chat_refuses(refusals, fields, problem):
     [
         {"top_k": 3, "messages": [USER, {"role": "assistant", "content": "", "channel": "a", "tool_calls": None}]},
         {"messages": [says(chat_image(PNG), {"type": "file", "file": {"file_data": PDF, "filename": "a.pdf"}})]},
-        {"model": "gpt-6.2-sol"},
-        {"model": "gpt-5.6", "tools": [chat_tool()], "reasoning_effort": "none"},
-        {"model": "gpt-5.4", "tools": [chat_tool()]},
+        {"model": "gpt-6.2-sol", "tools": [chat_tool()]},
     ],
 )
 def test_chat_takes(refusals, fields):
     assert refusals("/chat/completions", **fields) == []
 
 
-def test_chat_can_refuse_fields_that_openai_does_not_know():
-    with ScriptedModel(extra_fields=False) as model, model.client() as client, pytest.raises(BadRequestError):
-        client.chat.completions.create(model="m", messages=[USER | {"channel": "a"}], extra_body={"top_k": 3})
-    assert set(model.refused) == {"Unknown parameter: 'messages[0].channel'.", "Unknown parameter: 'top_k'."}
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ({"messages": [USER | {"channel": "a"}]}, "Unknown parameter: 'messages[0].channel'"),
+        ({"top_k": 3}, "Unknown parameter: 'top_k'"),
+        ({"model": "gpt-6.2-sol", "tools": [chat_tool()]}, "/v1/responses"),
+        ({"model": "gpt-6.2-sol", "tools": [chat_tool()], "reasoning_effort": "none"}, "does not support 'none'"),
+        ({"model": "gpt-5.6", "tools": [chat_tool()]}, "/v1/responses"),
+        ({"model": "gpt-5.4", "tools": [chat_tool()], "reasoning_effort": "low"}, "/v1/responses"),
+        ({"model": "gpt-6.2-sol"}, None),
+        ({"model": "gpt-5.6", "tools": [chat_tool()], "reasoning_effort": "none"}, None),
+        ({"model": "gpt-5.4", "tools": [chat_tool()]}, None),
+    ],
+)
+def test_chat_can_be_as_strict_as_openai_s(fields, problem):
+    with ScriptedModel("Taken.", as_openai=True) as model, model.client() as client, suppress(BadRequestError):
+        client.post("/chat/completions", cast_to=object, body={"model": "m", "messages": [USER]} | fields)
+    assert [problem in found for found in model.refused] == ([True] if problem else [])
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ class ScriptedModel:
         then: The line for every request after the script ends. Without one, such a request is refused.
         max_tools: The most tools that one request may offer.
         models: The names that `GET /models` lists. If there are any, a request for another model gets a 404.
-        extra_fields: Whether Chat Completions passes over fields that OpenAI doesn't know, as most other servers do.
+        as_openai: Whether Chat Completions also refuses what most servers but OpenAI's take: unknown fields, and
+            tools for a model that takes them only through Responses.
     """
 
     api_key = "scripted-key"
@@ -41,7 +42,7 @@ class ScriptedModel:
         then: "Line | None" = None,
         max_tools: int = 128,
         models: Sequence[str] = (),
-        extra_fields: bool = True,
+        as_openai: bool = False,
     ) -> None:
         self.requests: list[Json] = []
         """The body of each request so far."""
@@ -53,7 +54,7 @@ class ScriptedModel:
         self._then = Refusal(400, "The script has ended.") if then is None else then
         self._models = models
         self._wires: dict[str, Wire] = {
-            "/chat/completions": ChatWire(max_tools, extra_fields),
+            "/chat/completions": ChatWire(max_tools, as_openai),
             "/responses": ResponsesWire(max_tools),
         }
         self._numbers = itertools.count(1)

@@ -12,10 +12,10 @@ from cellhost.testing.scripted.script import Json, Reply, pieces
 @dataclass(frozen=True)
 class ChatWire:
     max_tools: int
-    extra_fields: bool
+    as_openai: bool
 
     def problems(self, request: Json) -> list[str]:
-        return chat_rules.request_problems(request, self.max_tools, self.extra_fields)
+        return chat_rules.request_problems(request, self.max_tools, self.as_openai)
 
     def body(self, reply: Reply, request: Json) -> Json:
         choice = {"index": 0, "message": _message(reply), "finish_reason": _finish_reason(reply)}

@@ -12,16 +12,21 @@ _REASON_ONLY_IF_ASKED = ("gpt-5.4",)
 _ALWAYS_REASON = ("gpt-6-astra", "gpt-6.1-sol", "gpt-6.2", "gpt-6.3")
 
 
-def request_problems(request: Json, max_tools: int, extra_fields: bool = True) -> list[str]:
+def request_problems(request: Json, max_tools: int, as_openai: bool = False) -> list[str]:
     from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
     fields = {key: value for key, value in request.items() if key != "stream"}
-    if extra_fields and isinstance(messages := fields.get("messages"), list):
+    if not as_openai and isinstance(messages := fields.get("messages"), list):
         fields["messages"] = [_without_own_parts(message) for message in messages]
     return (
         list(rules.common_problems(request, "messages"))
-        or type_problems(fields, CompletionCreateParamsBase, extra_fields)
-        or [*_tool_problems(request, max_tools), *_history_problems(request["messages"]), *_media_problems(request)]
+        or type_problems(fields, CompletionCreateParamsBase, extra_fields=not as_openai)
+        or [
+            *_tool_problems(request, max_tools),
+            *_history_problems(request["messages"]),
+            *_media_problems(request),
+            *(_model_problems(request) if as_openai else ()),
+        ]
     )
 
 
@@ -44,8 +49,11 @@ def _tool_problems(request: Json, max_tools: int) -> Iterator[str]:
         yield from (f"`{key}` needs `tools`." for key in ("tool_choice", "parallel_tool_calls") if key in request)
         return
     yield from rules.tool_problems(request["tools"], max_tools)
+
+
+def _model_problems(request: Json) -> Iterator[str]:
     model, effort = request["model"], request.get("reasoning_effort")
-    if not model.startswith(_NO_TOOLS_WHILE_REASONING):
+    if not (request.get("tools") and model.startswith(_NO_TOOLS_WHILE_REASONING)):
         return
     if effort == "none" and model.startswith(_ALWAYS_REASON):
         yield f"Unsupported value: 'reasoning_effort' does not support 'none' with {model}."
