@@ -1,30 +1,21 @@
-"""`component`: how a model writes, inspects and mends its own tools."""
+"""`component`: how a model writes, inspects and fixes its own tools."""
 
-import os
-import time
-from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
-from cellhost import Approval, BaseCell, CallError, CellInfo, Host, LoadError
-from cellhost.authoring import cells, templates, whitelist
-from cellhost.authoring.changes import Change, change_cells
-from cellhost.authoring.layout import Layout
-from cellhost.toolkit.display import did_you_mean
-from cellhost.toolkit.paths import Root
+from cellhost import BaseCell, CellInfo, Host
+from cellhost.authoring import cells, reports, templates, upkeep, whitelist
 
 Result = dict[str, Any]
 Items = str | list[str | dict[str, str]]
 Positive = Annotated[int, Meta(ge=1)]
 
-_PREVIEW_CHARACTERS = 2000
-
 
 class ComponentBuilder(BaseCell):
     """Makes and inspects tools. When no tool fits a task: `generate` a cell (or start from a `template`), fill in its
-    commands with the `file` tool, mend any load error, and then try it with a real call."""
+    commands with the `file` tool, fix any load error, and then try it with a real call."""
 
     cell_name = "component"
 
@@ -64,7 +55,7 @@ class ComponentBuilder(BaseCell):
         """
         name, source = templates.cell_name_for(name), templates.render_cell(name, description, commands)
         path = self._host.settings.components_dir / f"{name}.py"
-        return self._create(name, {path.name: source}) | {"file_path": path, "source": source}
+        return upkeep.create(self.current_call(), name, {path.name: source}) | {"file_path": path, "source": source}
 
     def _cmd_generate_package(
         self, name: str, description: str = "", commands: Items = "", modules: Items = ""
@@ -80,7 +71,7 @@ class ComponentBuilder(BaseCell):
         name, files = templates.cell_name_for(name), templates.render_package(name, description, commands, modules)
         folder = self._host.settings.components_dir
         main, *helpers = files
-        return self._create(name, files) | {
+        return upkeep.create(self.current_call(), name, files) | {
             "package_dir": folder / name,
             "files": [folder / path for path in files],
             "modules": [PurePath(path).stem for path in helpers],
@@ -98,20 +89,8 @@ class ComponentBuilder(BaseCell):
             page: Which page.
             page_size: Cells to a page.
         """
-        found = [cell for cell in self._cells().values() if search.strip().casefold() in _searchable(cell)]
-        pages = max(1, -(-len(found) // page_size))
-        errors = self._host.errors()
-        return {
-            "components": [_summary(cell, show_commands) for cell in found[(page - 1) * page_size : page * page_size]],
-            "total": len(found),
-            "page": page,
-            "total_pages": pages,
-            "has_next": page < pages,
-            "has_prev": page > 1,
-            "components_dir": self._host.settings.components_dir,
-            "load_errors": _listed(errors),
-            "error_count": len(errors),
-        }
+        found = reports.matching(self._cells().values(), search)
+        return reports.listing(self._host, found, show_commands, page, page_size)
 
     def _cmd_info(self, name: str = "") -> Result:
         """Describe a cell and its load errors; without a name, all of them.
@@ -119,39 +98,16 @@ class ComponentBuilder(BaseCell):
         Args:
             name: The tool's name.
         """
-        served, errors = self._cells(), self._host.errors()
+        served = self._cells()
         if not name:
             return self._cmd_list(show_commands=True, page_size=max(1, len(served)))
-        source = cells.source_name(name)
-        cell = served.get(name) or next((cell for cell in served.values() if cell.source.name == source), None)
-        if cell:
-            return _details(cell, [error for error in errors if error.source == cell.source.origin])
-        if own := [error for error in errors if source in (cells.source_name(error.source), *error.source.split())]:
-            return {"name": name, "loaded": False, "has_issues": True, "load_errors": _listed(own)}
-        message = f"There is no cell {name[:80]!r}.{did_you_mean(name, served)}"
-        return CallError("invalid_arguments", message, available=list(served)).result
+        return reports.details(name, served, self._host.errors())
 
     def _cmd_reload(self) -> Result:
         """Load what has changed on disk."""
         before = self._cells()
         self._host.reload()
-        after = self._cells()
-        changes = {
-            "added": [after[name] for name in after if name not in before],
-            "removed": [before[name] for name in before if name not in after],
-            "updated": [after[name] for name in after if name in before and after[name] != before[name]],
-        }
-        return {
-            "status": "ok",
-            "report": {
-                kind: [{"name": cell.name, "class": cell.spec.class_name} for cell in changed]
-                for kind, changed in changes.items()
-            },
-            "summary": ", ".join(f"{len(changed)} {kind}" for kind, changed in changes.items()),
-            "total_loaded": len(after),
-            "tools_registered": sum(not cell.unavailable for cell in after.values()),
-            "load_errors": _listed(self._host.errors()),
-        }
+        return reports.reloaded(before, self._cells(), self._host.errors())
 
     def _cmd_cleanup(self, dry_run: bool = True, force: bool = False) -> Result:
         """Find broken cells and stale settings.
@@ -160,24 +116,19 @@ class ComponentBuilder(BaseCell):
             dry_run: Whether only to report.
             force: Whether to set aside, by renaming, the cells that don't load.
         """
-        host = self._host
         if not dry_run:
-            host.reload()  # This also drops the entries of `enabled_components` whose files have gone.
-        serving = {cell.source.origin for cell in host.cells().values()}
-        # A cell that waits for its packages or for a sandbox has nothing wrong with it.
-        failing = {error.source for error in host.errors() if error.stage not in ("install", "sandbox")}
-        broken = sorted(origin for origin in failing - serving if origin.startswith("components/"))
-        set_aside = self._set_aside(broken) if broken and force and not dry_run else []
-        stale = {name: key for name, key in cells.named_sources(host.settings).items() if not self._exists(name)}
+            self._host.reload()  # This also drops the entries of `enabled_components` whose files have gone.
+        broken, stale = upkeep.broken_sources(self._host), upkeep.stale_settings(self._host)
+        set_aside = upkeep.set_aside(self.current_call(), broken) if broken and force and not dry_run else []
         summary = f"{len(broken)} broken, {len(set_aside)} set aside, {len(stale)} stale in settings.yaml."
         if broken and not set_aside:
-            summary += " Mend the broken ones, or set them aside with dry_run=false and force=true."
+            summary += " Fix the broken ones, or set them aside with dry_run=false and force=true."
         report = {"broken": broken, "set_aside": set_aside, "stale_settings": stale}
         return {"success": True, "dry_run": dry_run, "force": force, "report": report, "summary": summary}
 
     def _cmd_sandbox_list(self) -> Result:
         """Say which cells run outside the sandbox."""
-        settings, served = self._host.settings, self._cells()
+        settings, served, stale = self._host.settings, self._cells(), upkeep.stale_settings(self._host)
         return {
             "success": True,
             "builtin": sorted(cells.BUILTIN_CELLS.values()),
@@ -185,7 +136,7 @@ class ComponentBuilder(BaseCell):
             "effective": [name for name, cell in served.items() if cell.policy.trusted],
             "in_sandbox": [name for name, cell in served.items() if cell.confined],
             "unconfined": [name for name, cell in served.items() if not (cell.confined or cell.policy.trusted)],
-            "stale": [entry for entry in settings.sandbox.whitelist if not self._exists(cells.source_name(entry))],
+            "stale": [entry for entry in settings.sandbox.whitelist if cells.source_name(entry) in stale],
             "whitelist_file": settings.file,
         }
 
@@ -206,11 +157,7 @@ class ComponentBuilder(BaseCell):
             name: The tool's name.
             auto_reload: Whether to wait until the change applies.
         """
-        entry = whitelist.whitelisted_as(self._host, name)[0]
-        remedy = f"The user can run `cellhost whitelist remove {entry}`."
-        approval = Approval(kind="whitelist", question=f"Take {entry} off the whitelist?", remedy=remedy)
-        self.current_call().require_approval(approval)
-        whitelist.remove_from_whitelist(self._host, entry)
+        entry = whitelist.unlist_with_approval(self.current_call(), name)
         return self._whitelist_changed(f"{entry} is off the whitelist.", auto_reload)
 
     def _cmd_help(self, topic: str = "") -> Result:
@@ -238,39 +185,6 @@ class ComponentBuilder(BaseCell):
         allowed = self.current_call().allowed_tools
         return {name: cell for name, cell in self._host.cells().items() if allowed is None or name in allowed}
 
-    def _exists(self, source: str) -> bool:
-        host = self._host
-        known = {found.name for found in host.sources()}
-        return source in known or bool(Layout(host.settings.components_dir).entry(source))
-
-    def _create(self, name: str, files: Mapping[str, str]) -> Result:
-        host = self._host
-        root = Root(host.settings.components_dir)
-
-        def plan() -> list[Change]:
-            if name in host.cells() or any(root.stat(path, follow_last=False) for path in (name, f"{name}.py")):
-                message = f"{name} already exists. Change it with the `file` tool, or pick another name."
-                raise CallError("invalid_arguments", message)
-            return [Change(root, PurePath(path), text.encode()) for path, text in files.items()]
-
-        return (outcome := change_cells(self.current_call(), plan)) | {
-            "cell_name": name,
-            "class_name": templates.class_name_for(name),
-            "module_path": f"components.{name}",
-            "commands": outcome.get("tools", {}).get(name, []),
-            "reload_result": {"loaded": outcome["loaded"]},
-            "next": "Write each command's body with the `file` tool, then try it with a real call.",
-        }
-
-    def _set_aside(self, origins: list[str]) -> list[str]:
-        """Rename sources to backups, which the host passes over."""
-        root, suffix = Root(self._host.settings.components_dir), f".{time.time_ns()}~"
-        changes = [Change(root, PurePath(origin).relative_to("components"), None) for origin in origins]
-        change_cells(
-            self.current_call(), lambda: changes, lambda change: os.rename(change.target, f"{change.target}{suffix}")
-        )
-        return [origin + suffix for origin in origins]
-
     def _whitelist_changed(self, message: str, reload: bool) -> Result:
         host = self._host
         if reload:
@@ -281,41 +195,5 @@ class ComponentBuilder(BaseCell):
             "custom": cells.written_settings(host).sandbox.whitelist,
             "whitelist_file": host.settings.file,
             "reloaded": reload,
-            "load_errors": _listed(host.errors()),
+            "load_errors": reports.listed(host.errors()),
         }
-
-
-def _searchable(cell: CellInfo) -> str:
-    return " ".join([cell.name, cell.spec.docstring, *(command.name for command in cell.spec.commands)]).casefold()
-
-
-def _summary(cell: CellInfo, show_commands: bool) -> Result:
-    commands = {command.name: command.summary for command in cell.spec.commands}
-    return {
-        "name": cell.name,
-        "class": cell.spec.class_name,
-        "command_count": len(commands),
-        "source_file": cell.source.origin,
-        "has_help": True,  # The host gives one to a cell that has none.
-    } | ({"commands": commands} if show_commands else {})
-
-
-def _details(cell: CellInfo, errors: list[LoadError]) -> Result:
-    source = cell.source
-    code = source.files.get(f"{source.name}.py") or source.files.get(f"{source.name}/__init__.py", b"")
-    warnings = [*cell.spec.warnings, *filter(None, [cell.unavailable, cell.load_error])]
-    return _summary(cell, show_commands=True) | {
-        "loaded": True,
-        "description": cell.spec.docstring,
-        "parameters": {command.name: command.schema for command in cell.spec.commands},
-        "confined": cell.confined,
-        "needs": cell.spec.needs,
-        "code_preview": code.decode("utf-8-sig", "replace")[:_PREVIEW_CHARACTERS],
-        "has_issues": bool(errors or warnings),
-        "warnings": warnings,
-        "load_errors": _listed(errors),
-    }
-
-
-def _listed(errors: list[LoadError]) -> list[Result]:
-    return [{"file": error.source, "error": error.message, "error_type": error.stage} for error in errors]

@@ -200,7 +200,7 @@ def test_the_incumbent_keeps_a_name_until_it_goes(home):
     [error] = host.errors()
     assert (error.source, host.call("same")) == ("components/aardvark.py", {"result": "zebra"})
     assert "components/zebra.py" in error.message
-    assert home.host().call("same") == {"result": "aardvark"}
+    assert home.host().call("same") == {"result": "zebra"}
     incumbent.unlink()
     host.reload()
     assert (host.errors(), host.call("same")) == ([], {"result": "aardvark"})

@@ -34,7 +34,7 @@ def test_install_upgrade_and_uninstall_need_no_restart(home, venv):
     assert host(ERRORS) == []
 
 
-def test_installing_a_missing_import_mends_a_cell(home, venv):
+def test_installing_a_missing_import_fixes_a_cell(home, venv):
     home.cell("user", "def _cmd_go(self): return helper.VALUE", "import helper")
     host = venv.host(home, watch=True)
     venv.install("helper", {"helper.py": "VALUE = 5"})

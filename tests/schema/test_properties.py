@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from cellhost import CallError
+from cellhost.records.specs import CommandSpec
 from cellhost.schema.checking import Checker
-from cellhost.schema.coercion import mend
+from cellhost.schema.coercion import coerce
 from cellhost.schema.commands import cellhost_build_schema
 from cellhost.schema.shortcut import plainly_fits
 from cellhost.worker.command import Command
@@ -122,20 +123,22 @@ def test_whatever_the_schema_accepts_binds_to_the_method(parameters, data):
     arguments = data.draw(values_of(schema))
 
     Draft202012Validator(schema).validate(arguments)
-    bound = command(Request("Cell", "run", Checker("run", schema).checked(dict(arguments)), None, None))
+    bound = command(
+        Request("Cell", "run", Checker(CommandSpec("run", schema=schema)).checked(dict(arguments)), None, None)
+    )
     assert bound.keys() == arguments.keys()
 
 
 @settings(max_examples=300)
 @given(TYPES, JSON)
-def test_the_shortcut_and_mending_never_pass_what_jsonschema_refuses(kind, value):
+def test_the_shortcut_and_coercion_never_pass_what_jsonschema_refuses(kind, value):
     _, schema = build({"a": (kind, NO_DEFAULT)})
     validator, arguments = Draft202012Validator(schema), {"a": value}
 
     if plainly_fits(schema)(arguments):
         assert validator.is_valid(arguments)
-        assert repr(mend(arguments, schema)) == repr(arguments)
+        assert repr(coerce(arguments, schema)) == repr(arguments)
     try:
-        assert validator.is_valid(Checker("run", schema).checked(arguments))
+        assert validator.is_valid(Checker(CommandSpec("run", schema=schema)).checked(arguments))
     except CallError:
         assert not validator.is_valid(arguments)

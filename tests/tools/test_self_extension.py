@@ -49,10 +49,10 @@ def test_the_six_steps_with_a_broken_first_attempt(home, watch):
         answer = AgentLoop(host, "scripted", client=model.client()).run("Hash data.txt")
 
     assert answer.text == f"The MD5 is {hashlib.md5(b'hello').hexdigest()}."
-    folder, generated, broken, mended, hashed = model.results
+    folder, generated, broken, fixed, hashed = model.results
     assert generated["file_path"] == f"{folder['components_dir']}/hasher.py"
     assert "components/hasher.py, line 10: SyntaxError" in broken["error"]
-    assert mended["tools"] == {"hasher": ["md5"]}
+    assert fixed["tools"] == {"hasher": ["md5"]}
     offered = [parameters_offered(request, "hasher") for request in model.requests]
     assert offered == [None, None, ["input_data"], ["input_data"], ["path"], ["path"]]
     assert "`generate`" in model.requests[0]["messages"][0]["content"]

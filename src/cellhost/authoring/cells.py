@@ -1,36 +1,45 @@
-"""What a home's sources are called, and which of them have more than the default rights."""
+"""What the rules for a model's changes need of a host, and what a home's sources are called."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
 
 from cellhost.discovery.builtin import BUILTIN_CELLS as BUILTIN_CELLS
 from cellhost.discovery.builtin import BUILTIN_SOURCES as BUILTIN_SOURCES
 from cellhost.discovery.builtin import builtin_dir as builtin_dir
+from cellhost.records.sources import CellInfo, LoadError, Source
+from cellhost.registry.snapshot import Snapshot
+from cellhost.sandbox.base import Sandbox
 from cellhost.settings.model import Settings
 from cellhost.settings.model import source_name as source_name
+from cellhost.settings.places import state_path
 from cellhost.settings.reading import parse, read_text
-
-if TYPE_CHECKING:
-    from cellhost.host import Host
+from cellhost.system.private_files import private_lock
 
 
-def named_sources(settings: Settings) -> dict[str, str]:
-    """Each source that the settings give rights to, with the key that does."""
-    sandbox = settings.sandbox
-    keys = {"cells": [*settings.cells], "sandbox.grants": [*sandbox.grants], "sandbox.whitelist": [*sandbox.whitelist]}
-    return {source_name(name): key for key, names in keys.items() for name in names}
+class CellHost(Protocol):
+    """The part of `Host` that holds cells."""
+
+    home: Path
+
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def snapshot(self) -> Snapshot: ...
+    def cells(self) -> dict[str, CellInfo]: ...
+    def errors(self) -> list[LoadError]: ...
+    def sources(self) -> list[Source]: ...
+    def reload(self, paths: Iterable[str | os.PathLike[str]] | None = None) -> None: ...
+    def open_sandbox(self, source: Source) -> Sandbox: ...
 
 
-@contextmanager
-def locked(host: "Host") -> Iterator[None]:
-    """Keep any other host from changing the cells or whitelisting one."""
-    from filelock import FileLock
-
-    with FileLock(host.settings.state_dir / "cells.lock").acquire(poll_interval=0.005):
-        yield
+def locked(host: CellHost) -> AbstractContextManager[object]:
+    """Keep any other host from changing the cells or whitelisting one. No hook or question may run meanwhile."""
+    return private_lock(state_path(host.settings, "cells.lock")).acquire(poll_interval=0.005)
 
 
-def written_settings(host: "Host") -> Settings:
+def written_settings(host: CellHost) -> Settings:
     """The settings on disk. In a home that isn't trusted yet, they hold rights that may apply later."""
     return parse(read_text(host.settings.file), host.home)

@@ -1,25 +1,22 @@
-"""Changes to a home's cells: which of them a person must approve, and what came of them."""
+"""Makes a model's changes to a home's cells: with approval where they need it, and on record as the model's."""
 
 import difflib
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from cellhost.authoring.cells import BUILTIN_SOURCES, locked, named_sources, written_settings
-from cellhost.authoring.layout import UNREADABLE, Layout, folded, imports_of, unit_name
-from cellhost.discovery.syntax import outline
-from cellhost.errors import CallError, CellhostError, Result, SettingsError
+from msgspec.structs import replace
+
+from cellhost.authoring.cells import CellHost, locked
+from cellhost.authoring.guard import Guard
+from cellhost.authoring.layout import Layout, imports_of
+from cellhost.authoring.outcome import outcome
+from cellhost.discovery.syntax import source_text
+from cellhost.errors import CallError, Result
 from cellhost.records.calls import Approval, Call
-from cellhost.records.sources import Source
-from cellhost.settings.model import source_name
-from cellhost.settings.naming import needs_approval
-from cellhost.toolkit.display import printable
+from cellhost.registry.authorship import Authorship
+from cellhost.system.display import printable, quoted_lines
 from cellhost.toolkit.paths import Root
-from cellhost.worker.importer import is_helper_name
-
-if TYPE_CHECKING:
-    from cellhost.host import Host
 
 
 class Change(NamedTuple):
@@ -48,7 +45,16 @@ class NewFolder(Change):
         self.root.mkdir(self.path, parents=self.recursive)
 
 
-def touches_cells(host: "Host", paths: Iterable[Path]) -> bool:
+class _Proposal(NamedTuple):
+    """What a person is shown, and the bytes that it stands for. A yes covers an equal proposal and no other."""
+
+    reason: str
+    details: str
+    contents: tuple[bytes | None, ...]
+    code: dict[str, bytes]
+
+
+def touches_cells(host: CellHost, paths: Iterable[Path]) -> bool:
     """Whether a change at any of these real paths must go through `change_cells`."""
     return bool(Layout(host.settings.components_dir).units_at(paths))
 
@@ -58,135 +64,77 @@ def change_cells(
     plan: Callable[[], Sequence[Change]],
     carry_out: Callable[[Change], object] = lambda change: change.carry_out(),
 ) -> Result:
-    """Make some changes, with approval where they need it, and report on the cells once they have loaded.
+    """Make some changes, and report on the cells once they have loaded.
 
-    `plan` runs under a lock, and again after an approval, so a yes covers exactly what the person was shown.
+    `plan` must change nothing. It runs several times, last under a lock, so that a yes covers what was shown.
     """
-    host = call.host
-    layout = Layout(host.settings.components_dir)
-    approved = None
+    host: CellHost = call.host
+    layout, approved = Layout(host.settings.components_dir), None
     while True:
         host.reload([])  # The rule must see the settings under which the change will load.
+        guard = Guard(host, layout, _units(plan(), layout))
         with locked(host):
             changes = plan()
-            units = layout.units_at(change.target for change in changes)
-            reason = _why_guarded(host, layout, units)
-            question = reason and (reason, "\n".join(_shown(change, layout) for change in changes))
-            if not question or question == approved:
+            if _units(changes, layout) != guard.units:
+                continue
+            reason = guard.reason()
+            proposal = _propose(reason, changes, layout, guard.units) if reason else None
+            if proposal is None or proposal == approved:
+                Authorship(lambda: host.settings).record(change.content or b"" for change in changes)
                 for change in changes:
                     carry_out(change)
                 break
-        _ask_to_write(call, *question)
-        approved = question
-    host.reload([host.settings.components_dir / name for name in units])
-    return _outcome(host, layout, units, changes)
+        question = f"Change a cell's code, given that {proposal.reason}?"
+        remedy = "The user can make the change by hand, or approve it in `cellhost chat`."
+        require_approval(call, Approval(kind="write", question=printable(question), remedy=remedy), proposal.details)
+        approved = proposal
+    host.reload([host.settings.components_dir / f"{unit}.py" for unit in guard.units])
+    if not guard.units or all(isinstance(change, NewFolder) for change in changes):
+        return {"success": True}
+    return outcome(host, layout, guard.units, _python_files(changes, layout))
 
 
-def _why_guarded(host: "Host", layout: Layout, units: set[str]) -> str | None:
-    """Why a person must approve a change to these units. None if the code will have only a cell's default rights."""
-    if not units:
-        return None
+def require_approval(call: Call, approval: Approval, details: str) -> None:
+    """Show the person the details too. A refusal leaves them out, since the model knows what it wrote."""
+    details = f"\n{printable(details)}\n"
     try:
-        written = written_settings(host)
-    except SettingsError:
-        return "settings.yaml has an error, so the rights of this code aren't known"
-    named = named_sources(host.settings) | named_sources(written)
-    reasons = {name: f"{name} is named in {key}" for name, key in named.items()}
-    reasons |= {name: f"{name} is the name of a built-in tool" for name in BUILTIN_SOURCES}
-    # A plugin may leave some sources unconfined, and their helpers with them.
-    loose = {cell.source.name for cell in host.cells().values() if cell.source.kind == "folder" and not cell.confined}
-    reasons = {name: f"{name} runs with no sandbox" for name in loose} | reasons
-    for cell in host.cells().values():
-        if cell.source.kind == "folder" and any(needs_approval(cell, item, written) for item in cell.spec.commands):
-            reasons.setdefault(cell.source.name, f"{cell.name} has a command that needs approval")
-    importers = sorted(name for name, key in named.items() if name not in BUILTIN_SOURCES or key == "sandbox.whitelist")
-    guarded = {folded(name): "code with more rights imports it" for name in layout.reach(reasons)}
-    if UNREADABLE in guarded:
-        return "some code with more rights can't be read, so its imports aren't known"
-    guarded |= {folded(name): reason for name, reason in reasons.items()}
-    for unit in sorted(units):
-        if reason := guarded.get(unit_name(folded(unit))):
-            return reason
-        if importers and is_helper_name(unit):
-            return (
-                f"{importers[0]}, which has more rights, could import {unit} (not so a module in a cell's own folder)"
-            )
-        if written.sandbox.backend != host.settings.sandbox.backend or not _confines(host, unit):
-            return "no sandbox would confine this code"
-    return None
+        call.require_approval(replace(approval, question=approval.question + details))
+    except CallError as refusal:
+        raise CallError("denied", str(refusal).replace(details, ""), **refusal.details) from None
 
 
-def _confines(host: "Host", name: str) -> bool:
-    source = Source(name=name, origin=f"components/{name}.py", kind="folder", module=f"components.{name}")
-    try:
-        with closing(host.open_sandbox(source)) as sandbox:
-            return sandbox.confines
-    except CellhostError:
-        return False
+def _units(changes: Sequence[Change], layout: Layout) -> set[str]:
+    return layout.units_at(change.target for change in changes)
 
 
-def _shown(change: Change, layout: Layout) -> str:
+def _python_files(changes: Sequence[Change], layout: Layout) -> dict[str, bytes]:
+    """By the path under which each is imported, which a link can make different from where it is written."""
+    return {
+        path: change.content
+        for change in changes
+        if change.content is not None
+        for path in layout.code_paths_at(change.target)
+    }
+
+
+def _propose(reason: str, changes: Sequence[Change], layout: Layout, units: set[str]) -> _Proposal:
+    written = _python_files(changes, layout)
+    imported = layout.reach(unit for path, content in written.items() for unit in imports_of(path, content))
+    lines = [line for change in changes for line in _shown(change)]
+    if entries := sorted(filter(None, map(layout.entry, imported - units))):
+        lines.append(f"These run with the same rights, since it imports them: {', '.join(entries)}")
+    new_code = layout.code_of(imported - layout.reach(units))
+    lines += [quoted_lines(path, source_text(content)) for path, content in new_code.items() if path not in written]
+    contents = tuple(change.content for change in changes)
+    return _Proposal(reason, "\n".join(lines), contents, layout.code_of(imported | units))
+
+
+def _shown(change: Change) -> list[str]:
     if change.content is None:
-        return f"{'Make the folder' if isinstance(change, NewFolder) else 'Remove'} {change.target}"
+        return [f"{'Make the folder' if isinstance(change, NewFolder) else 'Remove'} {str(change.target)!r}"]
     old = b""
     if change.root.stat(change.path):
         with change.root.open(change.path) as file:
             old = file.read()
-    before, after = ([line.decode(errors="replace") for line in text.splitlines()] for text in (old, change.content))
-    lines = [f"Write {change.target}", *list(difflib.unified_diff(before, after, lineterm=""))[2:]]
-    if change.path.suffix == ".py":
-        helpers = layout.reach(imports_of(change.path.as_posix(), change.content))
-        if entries := sorted(filter(None, map(layout.entry, helpers))):
-            lines.append(f"These run with the same rights, since it imports them: {', '.join(entries)}")
-    return "\n".join(lines)
-
-
-def _ask_to_write(call: Call, reason: str, details: str) -> None:
-    details = f"\n{printable(details)}\n"
-    question = f"Change a cell's code, given that {printable(reason)}?"
-    remedy = "The user can make the change by hand, or approve it in `cellhost chat`."
-    try:
-        call.require_approval(Approval(kind="write", question=question + details, remedy=remedy))
-    except CallError as refusal:  # The model needn't be told what it has just written.
-        raise CallError("denied", str(refusal).replace(details, "")) from None
-
-
-def _outcome(host: "Host", layout: Layout, units: set[str], changes: Sequence[Change]) -> Result:
-    """The commands of the cells that these units make up or help, or else their errors."""
-    if not units or all(isinstance(change, NewFolder) for change in changes):
-        return {"success": True}
-    cells = [
-        cell
-        for cell in host.cells().values()
-        if cell.source.root == str(host.settings.components_dir) and units & {*map(unit_name, cell.source.files)}
-    ]
-    errors = [
-        str(error)
-        for error in host.errors()
-        if error.source.startswith("components/") and units & layout.reach([source_name(error.source)])
-    ]
-    written = [change for change in changes if change.content is not None and change.path.suffix == ".py"]
-    errors = errors or [fault for change in written if (fault := _unreported_fault(change, layout))]
-    if errors:
-        serving = " The last good version still serves." if any(cell.load_error for cell in cells) else ""
-        message = f"The change was saved, but doesn't load: {' '.join(errors)}{serving}"
-        return CallError("exception", message, saved=True, loaded=False).result
-    commands = {cell.name: [command.name for command in cell.spec.commands] for cell in cells}
-    result: Result = {"success": True, "loaded": bool(cells), "tools": commands}
-    if notes := [cell.unavailable for cell in cells if cell.unavailable]:
-        result["note"] = " ".join(notes)
-    elif written and not cells:
-        result["note"] = (
-            "No tool comes of it. A cell's file has a subclass of BaseCell and no leading underscore in its name, "
-            "and settings.yaml mustn't turn it off (disabled_components, auto_enable)."
-        )
-    return result
-
-
-def _unreported_fault(change: Change, layout: Layout) -> str | None:
-    """What the host has no reason to notice: a helper that nothing imports yet, or a file that a folder hides."""
-    path = change.path.as_posix()
-    if path == f"{unit_name(path)}.py" and layout.entry(unit_name(path)) == unit_name(path):
-        return f"components/{path} is hidden by the folder of the same name. Remove one of them."
-    error = outline(path, change.content or b"").error
-    return error and f"{change.target}, {error}"
+    before, after = (source_text(content).split("\n") if content else [] for content in (old, change.content))
+    return [f"Write {str(change.target)!r}", *list(difflib.unified_diff(before, after, lineterm=""))[2:]]

@@ -1,7 +1,4 @@
-"""What lies in a components folder, read from the disk without running any of it.
-
-A *unit* is a file or folder at the top. Its name, less `.py`, is the name that rights go by.
-"""
+"""Which units of a components folder a change would alter, and what they import, read from the disk."""
 
 import os
 import re
@@ -10,11 +7,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cellhost.discovery.folder import python_files
+from cellhost.discovery.builtin import builtin_dir
+from cellhost.discovery.layout import SKILLS as SKILLS
+from cellhost.discovery.layout import entry_of, files_of, unit_name, unit_names
 from cellhost.discovery.syntax import outline
 from cellhost.toolkit.paths import real_path
+from cellhost.worker.importer import PACKAGE
 
-SKILLS = "skills"
 UNREADABLE = "/"
 """What `reach` gives for the imports of a unit that can't be read. No unit has this name."""
 
@@ -26,9 +25,8 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def unit_name(path: str) -> str:
-    """The unit of a path that is relative to the components folder."""
-    return path.partition("/")[0].removesuffix(".py")
+def shipped_skills() -> Path:
+    return builtin_dir() / SKILLS
 
 
 class Layout:
@@ -37,19 +35,26 @@ class Layout:
 
     def entry(self, name: str) -> str | None:
         """The file or folder that the host would load under this name."""
-        if not name or "/" in name or name.startswith(".") or name == SKILLS:
-            return None
-        for marker, entry in ((f"{name}/__init__.py", name), (f"{name}.py", f"{name}.py")):
-            if os.path.isfile(self.folder / marker):
-                return entry
-        return name if os.path.isdir(self.folder / name) else None
+        return entry_of(self.folder, name)
+
+    def unit_of(self, origin: str) -> str | None:
+        """The unit that a source's origin names, if it is in this folder."""
+        folder, _, entry = origin.partition("/")
+        return unit_name(entry) if folder == PACKAGE else None
 
     def code(self, name: str) -> dict[str, bytes]:
         """The Python files of a unit, by path under the folder. Both `name.py` and `name/` count."""
-        paths = [f"{name}.py"]
-        if os.path.isdir(self.folder / name):
-            paths += [f"{name}/{path}" for path in python_files(str(self.folder / name))]
+        entries = [f"{name}.py"] if name == SKILLS else [f"{name}.py", name]
+        paths = (path for entry in entries for path in files_of(self.folder, entry))
         return {path: (self.folder / path).read_bytes() for path in paths if os.path.isfile(self.folder / path)}
+
+    def code_of(self, names: Iterable[str]) -> dict[str, bytes]:
+        """That of those of these units which can be read."""
+        files: dict[str, bytes] = {}
+        for name in sorted({*names} - {UNREADABLE}):
+            with suppress(OSError):
+                files |= self.code(name)
+        return files
 
     def reach(self, names: Iterable[str]) -> set[str]:
         """These units and all that they import, directly or not, whether or not it exists yet."""
@@ -68,30 +73,44 @@ class Layout:
 
     def units_at(self, paths: Iterable[Path]) -> set[str]:
         """The units that a change at any of these real paths would alter, directly or through a symlink."""
-        links = list(self._links())
-        found = set()
-        for path in paths:
-            if self.folder in path.parents:
-                found.add(unit_name(path.relative_to(self.folder).as_posix()))
-            found |= {name for name, target in links if path.is_relative_to(target) or target.is_relative_to(path)}
-        return found - {SKILLS}
+        paths = list(paths)
+        links = [
+            link
+            for link, target in self._links()
+            if any(path.is_relative_to(target) or target.is_relative_to(path) for path in paths)
+        ]
+        return unit_names(self.folder, [*paths, *links])
 
-    def _links(self) -> Iterator[tuple[str, Path]]:
-        """Each place that a unit's symlinks lead to or through, even where nothing is yet."""
-        pending, seen = [("", str(self.folder))], {str(self.folder)}
-        for owner, folder in pending:
+    def code_paths_at(self, path: Path) -> list[str]:
+        """Each path under the folder by which the file at this real path is a Python file."""
+        ways = [
+            path,
+            *(link / path.relative_to(target) for link, target in self._links() if path.is_relative_to(target)),
+        ]
+        code = (way for way in ways if way.suffix == ".py" and unit_names(self.folder, [way]))
+        return [way.relative_to(self.folder).as_posix() for way in code]
+
+    def _links(self) -> Iterator[tuple[Path, Path]]:
+        """Each symlink in a unit, with each place that it leads to or through, even where nothing is yet."""
+        pending, seen = [(self.folder, self.folder)], set()
+        for folder, real_folder in pending:
+            is_top = folder == self.folder
             with suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
-                    name = owner or unit_name(entry.name)
-                    if entry.name.startswith(".") or name == SKILLS:
+                    if entry.name.startswith(".") or (is_top and entry.name == SKILLS):
                         continue
                     if entry.is_symlink():
-                        yield from ((name, hop) for hop in _hops(Path(entry.path)))
-                    if not entry.name.endswith(".py") and os.path.isdir(entry.path):
-                        real = os.path.realpath(entry.path)
-                        if real not in seen and (not owner or entry.name.isidentifier()):
-                            seen.add(real)
-                            pending.append((name, real))
+                        yield from ((Path(entry), hop) for hop in _hops(real_folder / entry.name))
+                    if (
+                        not entry.name.endswith(".py")
+                        and (is_top or entry.name.isidentifier())
+                        and os.path.isdir(entry)
+                    ):
+                        real = Path(os.path.realpath(entry))
+                        place = (Path(entry).relative_to(self.folder).parts[0], real)
+                        if real != self.folder and place not in seen:  # Two units may share a folder.
+                            seen.add(place)
+                            pending.append((Path(entry), real))
 
 
 def imports_of(path: str, content: bytes) -> set[str]:

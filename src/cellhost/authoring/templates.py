@@ -68,6 +68,12 @@ def template(style: Style) -> str:
     return (Path(__file__).with_name("starters") / f"{style}.py").read_text("utf-8")
 
 
+def render_greeter(cell_name: str) -> str:
+    """The `minimal` template, under a name that `cell_name_for` gave."""
+    named = template("minimal").replace('"greeter"', f'"{cell_name}"')
+    return named.replace("class Greeter(", f"class {class_name_for(cell_name)}(")
+
+
 def cell_name_for(text: str) -> str:
     """The name of both the file and the tool: `hash_tool` for "Hash tool!" or "HashTool"."""
     name = _identifier(text.strip().removesuffix(".py"), "name")

@@ -1,24 +1,23 @@
 """Changes to the list of sources that run in the host."""
 
-from typing import TYPE_CHECKING
-
-from cellhost.authoring.cells import BUILTIN_SOURCES, locked, written_settings
+from cellhost.authoring.cells import BUILTIN_SOURCES, CellHost, locked, written_settings
+from cellhost.authoring.changes import require_approval
 from cellhost.authoring.layout import UNREADABLE, Layout
 from cellhost.discovery.builtin import RESERVED_TOOLS
 from cellhost.errors import CallError, CellhostError, did_you_mean
 from cellhost.records.calls import Approval, Call
+from cellhost.registry.authorship import Authorship
 from cellhost.settings.editing import SettingsEditor, edit_settings
 from cellhost.settings.model import source_name
 from cellhost.toolkit.display import printable
 
-if TYPE_CHECKING:
-    from cellhost.host import Host
 
-
-def whitelist_entry(host: "Host", name: str) -> str:
+def whitelist_entry(host: CellHost, name: str) -> str:
     """How the whitelist spells a source, given its name, its path or the name of its tool."""
     layout, cells = Layout(host.settings.components_dir), host.cells()
-    packaged = {source.name for source in host.sources() if source.kind == "package"}
+    packaged = {
+        source.name for source in host.sources() if not (source.built_in or source.in_components or source.sandbox)
+    }
     source = source_name(name)
     if not layout.entry(source) and source not in packaged and name in cells:
         source = cells[name].source.name
@@ -33,7 +32,7 @@ def whitelist_entry(host: "Host", name: str) -> str:
     return source
 
 
-def add_to_whitelist(host: "Host", name: str) -> str:
+def add_to_whitelist(host: CellHost, name: str) -> str:
     """Let a source run in the host from the next reload, and give its entry. It asks nobody."""
     entry = whitelist_entry(host, name)
 
@@ -45,7 +44,7 @@ def add_to_whitelist(host: "Host", name: str) -> str:
     return entry
 
 
-def whitelisted_as(host: "Host", name: str) -> list[str]:
+def whitelisted_as(host: CellHost, name: str) -> list[str]:
     """The entries in settings.yaml for a source, given its name, its path or the name of its tool."""
     whitelist, cell = written_settings(host).sandbox.whitelist, host.cells().get(name)
     sources = [source_name(name), *([cell.source.name] if cell else [])]
@@ -57,7 +56,7 @@ def whitelisted_as(host: "Host", name: str) -> list[str]:
     raise CellhostError(f"{name!r} isn't on the whitelist.{did_you_mean(name, map(source_name, whitelist))}")
 
 
-def remove_from_whitelist(host: "Host", name: str) -> list[str]:
+def remove_from_whitelist(host: CellHost, name: str) -> list[str]:
     """Send a source back to the sandbox from the next reload, and give the entries that went. It asks nobody."""
     entries = whitelisted_as(host, name)
     edit_settings(host.home, lambda editor: editor.update_list(["sandbox", "whitelist"], remove=entries))
@@ -66,20 +65,30 @@ def remove_from_whitelist(host: "Host", name: str) -> list[str]:
 
 def whitelist_with_approval(call: Call, name: str) -> str:
     """`add_to_whitelist` once a person agrees, provided that the code is still what it was when they were asked."""
-    host = call.host
+    host: CellHost = call.host
     layout, entry = Layout(host.settings.components_dir), whitelist_entry(host, name)
 
     def code() -> dict[str, bytes]:
         if UNREADABLE in (units := layout.reach([source_name(entry)])):
             raise CallError("denied", f"Some of the code of {entry} can't be read. `info` gives its load error.")
-        return {path: text for unit in units for path, text in layout.code(unit).items()}
+        return layout.code_of(units)
 
     before = code()
     files = f" Its code is in: {', '.join(sorted(before))}." if len(before) > 1 else ""
     question = printable(f"Let {entry} run inside the host, with no sandbox and all of your rights?{files}")
     remedy = f"The user can run `cellhost whitelist add {entry}`."
-    call.require_approval(Approval(kind="whitelist", question=question, remedy=remedy))
+    listing = Authorship(lambda: host.settings).listing(before)
+    require_approval(call, Approval(kind="whitelist", question=question, remedy=remedy), listing)
     with locked(host):
         if code() != before:
             raise CallError("denied", f"{entry} changed while the user was being asked. Ask again.")
         return add_to_whitelist(host, entry)
+
+
+def unlist_with_approval(call: Call, name: str) -> str:
+    """`remove_from_whitelist` once a person agrees."""
+    entry = whitelisted_as(call.host, name)[0]
+    remedy = f"The user can run `cellhost whitelist remove {entry}`."
+    call.require_approval(Approval(kind="whitelist", question=f"Take {entry} off the whitelist?", remedy=remedy))
+    remove_from_whitelist(call.host, entry)
+    return entry

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from cellhost.discovery.folder import FolderScanner, builtin_origin
+from msgspec.structs import replace
+
+from cellhost.discovery.scanner import FolderScanner, Rules
 from cellhost.hookspecs import hookimpl
 from cellhost.records.policies import Limits
 from cellhost.records.sources import Source
@@ -33,24 +35,18 @@ def builtin_dir() -> Path:
     return in_wheel if in_wheel.is_dir() else Path(PACKAGE_DIR).parents[1] / "components"
 
 
+def builtin_source(name: str, entry: str = "") -> Source:
+    """The source of a built-in, as yet without its code."""
+    return Source(name=name, origin=f"built-in {name}", kind="builtin", rank=0, built_in=True, state_name=name)
+
+
 class BuiltinDiscovery:
     def __init__(self, cache: Cache) -> None:
         self._root = builtin_dir()
-        self._scanner = FolderScanner("builtin", cache)
-        self._reserved = [
-            Source(
-                name=name,
-                origin=builtin_origin(name),
-                kind="builtin",
-                module=f"cellhost.tools.{name}",
-                built_in=True,
-                rank=0,
-                state_name=name,
-            )
-            for name in RESERVED_TOOLS
-        ]
+        self._scanner = FolderScanner("builtin", builtin_source, cache)
+        self._reserved = [replace(builtin_source(name), module=f"cellhost.tools.{name}") for name in RESERVED_TOOLS]
 
     @hookimpl
     def cellhost_discover(self, changed: frozenset[Path] | None) -> list[Source]:
-        found = self._scanner.scan(self._root, changed, Limits().source_mb)
+        found = self._scanner.scan(self._root, changed, Rules(Limits().source_mb))
         return [source for source in found if source.name in BUILTIN_CELLS] + self._reserved

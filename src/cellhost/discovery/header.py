@@ -1,24 +1,45 @@
 """The PEP 723 block in which a cell declares its own packages."""
 
-from itertools import takewhile
+import re
+from collections.abc import Iterator
 
 OPENING = "# /// script"
 _CLOSING = "# ///"
+_ANY_OPENING = re.compile("# /// [A-Za-z0-9-]+")
 
 
 def requirements_of(text: str) -> tuple[str, ...]:
     """Raises `ValueError`, with the line, for a block that is malformed or can't be met."""
-    lines = [line.rstrip() for line in text.splitlines()]
-    if OPENING not in lines:
-        return ()
-    start = lines.index(OPENING) + 1
-    comments = list(takewhile(lambda line: line.startswith("#"), lines[start:]))
-    try:
-        if _CLOSING not in comments:
-            raise ValueError(f"it isn't closed by a `{_CLOSING}` line")
-        return _read_toml("\n".join(line[1:] for line in comments[: comments.index(_CLOSING)]))
-    except ValueError as error:
-        raise ValueError(f"line {start}: the `{OPENING}` block can't be used: {error}") from None
+    lines = [line.rstrip() for line in re.split("\r\n?|\n", text)]
+    requirements = None
+    for start, end in _script_blocks(lines):
+        try:
+            if requirements is not None:
+                raise ValueError("a file may have only one. Merge it into the first")
+            if end is None:
+                raise ValueError(f"it isn't closed by a `{_CLOSING}` line. Each line up to that must start with `# `")
+            if OPENING in (content := lines[start + 1 : end]):
+                raise ValueError("another begins inside it, and a file may have only one. Merge them")
+            requirements = _read_toml("\n" * (start + 1) + "\n".join(line[2:] for line in content))
+        except ValueError as error:
+            raise ValueError(f"line {start + 1}: the `{OPENING}` block can't be used: {error}") from None
+    return requirements or ()
+
+
+def _script_blocks(lines: list[str]) -> Iterator[tuple[int, int | None]]:
+    """The first and last line of each. The last closing line in a run of comments is the one that counts."""
+    start = end = None
+    for number, line in enumerate([*lines, ""]):
+        ends_comments = line != "#" and not line.startswith("# ")
+        opens = bool(_ANY_OPENING.fullmatch(line)) and (start is None or end == number - 1)
+        if start is not None and (ends_comments or opens):
+            if lines[start] == OPENING:
+                yield start, end
+            start = end = None
+        if opens or (line == OPENING and (start is None or (end is None and lines[start] != OPENING))):
+            start = number
+        elif line == _CLOSING and start is not None:
+            end = number
 
 
 def _read_toml(text: str) -> tuple[str, ...]:
@@ -28,13 +49,19 @@ def _read_toml(text: str) -> tuple[str, ...]:
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
-    header = tomllib.loads(text)
-    python, listed = str(header.get("requires-python", "")), header.get("dependencies", [])
+    try:
+        header = tomllib.loads(text)
+        python, listed = str(header.get("requires-python", "")), header.get("dependencies", [])
+        listed = [listed] if isinstance(listed, str) else listed
+        if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
+            raise ValueError("`dependencies` must be a list of strings")
+        requirements = [Requirement(item) for item in listed]
+    except RecursionError:
+        raise ValueError("it is too deeply nested") from None
+    except SyntaxError as error:  # Markers' strings are read as Python's.
+        raise ValueError(f"a marker is malformed: {error.msg}") from None
     if not SpecifierSet(python).contains(platform.python_version(), prereleases=True):
         raise ValueError(f"it needs Python {python}, and this is {platform.python_version()}")
-    if not isinstance(listed, list | str):
-        raise ValueError("`dependencies` must be a list of strings")
-    requirements = [Requirement(str(item)) for item in ([listed] if isinstance(listed, str) else listed)]
     for requirement in requirements:
         if requirement.url or requirement.name.endswith((".whl", ".zip", ".gz")):
             raise ValueError(f"{requirement} is a file or an address, and only an index's packages are installed")

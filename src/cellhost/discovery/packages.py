@@ -6,6 +6,8 @@ from cellhost.discovery.distributions import CELLS, Installed
 from cellhost.hookspecs import hookimpl
 from cellhost.records.sources import Source
 
+_RANK = 2
+
 
 class PackageDiscovery:
     def __init__(self, installed: Callable[[], Installed]) -> None:
@@ -19,6 +21,8 @@ class PackageDiscovery:
                 name=entry.name,
                 origin=f"{entry.distribution}:{entry.name}",
                 kind="package",
+                rank=_RANK,
+                listed=True,
                 module=entry.module,
                 class_name=entry.attribute,
                 revision=entry.revision,
@@ -27,6 +31,6 @@ class PackageDiscovery:
             if entry.group == CELLS
         ]
         return cells + [
-            Source(name=name, origin=name, kind="package", error=reason)
+            Source(name=name, origin=name, kind="package", rank=_RANK, listed=True, error=reason)
             for name, reason in installed.unreadable.items()
         ]

@@ -1,7 +1,7 @@
 """What a file's syntax tree says about it. None of its code runs."""
 
 import ast
-import warnings
+import re
 from collections.abc import Iterator
 from importlib.util import decode_source
 
@@ -12,6 +12,7 @@ from cellhost.discovery.header import OPENING, requirements_of
 from cellhost.worker.importer import PACKAGE, is_helper_name
 
 _BASE_NAMES = {"BaseCell", "ICell"}
+_ESCAPE = re.compile(r"""\\(?:(?P<valid>[\n\\'"abfnrtvx])|N\{[\w -]+\}|u[0-9a-fA-F]{4}|(?![uU]))""")
 
 
 class Outline(msgspec.Struct, frozen=True, array_like=True):
@@ -30,15 +31,18 @@ def outline(path: str, content: bytes) -> Outline:
     if b"\0" in content:
         return Outline(error="line 1: it has null bytes, as UTF-16 does. Save the file as UTF-8.")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(content)
+        text = decode_source(content)
+        tree = ast.parse(_ESCAPE.sub(_without_warning, text))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        return Outline(error=f"line {line}: it isn't valid {error.encoding}. Save the file as UTF-8.")
     except SyntaxError as error:
-        hint = " Save the file as UTF-8." if "decode" in error.msg else ""
+        hint = " Save the file as UTF-8." if "encoding" in error.msg else ""
         return Outline(error=f"line {error.lineno or 1}: {type(error).__name__}: {error.msg}.{hint}")
-    except (RecursionError, MemoryError, ValueError) as error:
+    except (RecursionError, MemoryError, LookupError, ValueError) as error:
         return Outline(error=f"line 1: Python can't parse it: {error or 'it is too deeply nested'}.")
     try:
-        requirements = requirements_of(decode_source(content)) if OPENING.encode() in content else ()
+        requirements = requirements_of(text) if OPENING in text else ()
     except ValueError as error:
         return Outline(error=str(error))
     statements = list(_statements(tree))
@@ -51,6 +55,21 @@ def outline(path: str, content: bytes) -> Outline:
         has_subclass=any(node.bases for node in classes),
         requirements=requirements,
     )
+
+
+def source_text(content: bytes) -> str:
+    """A file as Python would read it, which a line that declares an encoding can make very different from UTF-8."""
+    try:
+        return decode_source(content).removesuffix("\n")
+    except (SyntaxError, LookupError, ValueError):
+        return content.decode(errors="backslashreplace").removesuffix("\n")
+
+
+def _without_warning(escape: re.Match[str]) -> str:
+    """Python warns of an escape such as `\\d`, and its warning filters are the program's, not ours to change."""
+    if escape["valid"]:
+        return escape[0]
+    return "\\\\" if escape[0] == "\\" else "_"
 
 
 def _statements(tree: ast.AST) -> Iterator[ast.AST]:

@@ -40,6 +40,8 @@ class CommandSpec(Struct, frozen=True, omit_defaults=True):
     needs_approval: bool = False
     summary: str = ""
     schema: Schema | None = None
+    added: Schema | None = None
+    """The patterns, formats and other rules that plugins added. The host alone sets it, and enforces them."""
 
 
 class CellSpec(Struct, frozen=True, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""Keeps `enabled_components` and the cache up to date, away from calls and reloads."""
+"""Keeps `enabled_components`, the cache and the owners of names up to date, away from calls and reloads."""
 
 import logging
 import threading
@@ -6,10 +6,11 @@ import threading
 from cellhost.errors import SettingsError
 from cellhost.records.sources import RegistryChange
 from cellhost.registry.registry import Registry
-from cellhost.registry.selection import is_listed
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.naming import listing_of, module_of
+from cellhost.system import deadlines
 from cellhost.system.cache import Cache
+from cellhost.system.uninterrupted import uninterrupted
 
 _QUIET_SECONDS = 0.25
 _log = logging.getLogger("cellhost")
@@ -22,17 +23,23 @@ class Bookkeeper:
         self._cache = cache
         self._lock = threading.Lock()
         self._writing = threading.Lock()
-        self._timer: threading.Timer | None = None
+        self._timer: deadlines.Deadline | None = None
         self._served: set[str] = set()
 
     def schedule(self, change: RegistryChange) -> None:
-        with self._lock:
-            if self._timer is None:
-                self._timer = threading.Timer(_QUIET_SECONDS, self.flush)
-                self._timer.name, self._timer.daemon = "cellhost-bookkeeper", True
-                self._timer.start()
+        if self._timer is None:
+            uninterrupted(self._start_timer)
 
     def flush(self) -> None:
+        uninterrupted(self._write)
+
+    def _start_timer(self) -> None:
+        with self._lock:
+            if self._timer is None:
+                writer = threading.Thread(target=self._write, name="cellhost-bookkeeper", daemon=True)
+                self._timer = deadlines.after(_QUIET_SECONDS, writer.start)
+
+    def _write(self) -> None:
         with self._lock:
             if self._timer:
                 self._timer.cancel()
@@ -41,6 +48,7 @@ class Bookkeeper:
             if self._registry.snapshot.closed:  # A timer outlived the host, whose home may be gone.
                 return
             self._cache.save()
+            self._registry.names.save()
             try:
                 self._record_cells()
             except SettingsError as error:
@@ -50,7 +58,7 @@ class Bookkeeper:
         snapshot, settings = self._registry.snapshot, self._settings.current
         if snapshot.closed or not settings.auto_enable:
             return
-        cells = [tool.info for tool in snapshot.tools.values() if is_listed(tool.info.source)]
+        cells = [tool.info for tool in snapshot.tools.values() if tool.info.source.listed]
         served = [listing_of(cell) for cell in cells]
         # An entry stays while its source is there but serves nothing, as when it is broken or disabled.
         idle = {source.module for source in self._registry.sources()} - {cell.source.module for cell in cells}

@@ -1,6 +1,7 @@
 """What workers have said of their cells, kept so that a later start needs no workers."""
 
 import os
+from collections.abc import Callable
 from typing import Any, Self
 
 import msgspec
@@ -51,32 +52,34 @@ _decode_errors = msgspec.json.Decoder(tuple[LoadError, ...])
 
 
 class Descriptions:
-    """`stamp` stands for the installed packages, and `policy` has the source's settings."""
+    """`packages_stamp` stands for the installed packages, and a policy has the source's settings."""
 
-    def __init__(self, cache: Cache) -> None:
-        self.stamp = ""
+    def __init__(self, cache: Cache, packages_stamp: Callable[[], str]) -> None:
+        self._packages_stamp = packages_stamp
         self._cache = cache
 
     def recall(self, source: Source, policy: Policy) -> Described | None:
         """The description from an earlier run, if nothing that it depends on has changed."""
-        if source.sandbox or (policy.trusted and source.kind != "builtin"):
+        if source.sandbox or (policy.trusted and not source.built_in):
             return None  # Its `on_load` may start something that the user counts on.
         described = self._cache.get(f"cells {source.origin}", self.key(source, policy), _decode_described)
         unchanged = described and all(signature(path) == was for path, was in described.imported.items())
         return described if unchanged and all(map(os.path.isdir, policy.extra_path)) else None
 
-    def recall_stall(self, source: Source, policy: Policy) -> tuple[LoadError, ...]:
-        """The errors of an earlier load that ran out of time, which a start shouldn't wait for again."""
-        return self._cache.get(f"stall {source.origin}", self.key(source, policy), _decode_errors) or ()
+    def recall_hang(self, source: Source, policy: Policy) -> tuple[LoadError, ...]:
+        """The errors of an earlier load that hung, which a start shouldn't wait for again."""
+        return self._cache.get(f"hang {source.origin}", self.key(source, policy), _decode_errors) or ()
 
     def keep(self, source: Source, key: str, described: Described | None) -> None:
         self._cache.put(f"cells {source.origin}", key, described)
 
-    def keep_stall(self, source: Source, key: str, errors: tuple[LoadError, ...]) -> None:
-        self._cache.put(f"stall {source.origin}", key, errors)
+    def keep_hang(self, source: Source, key: str, errors: tuple[LoadError, ...]) -> None:
+        """With no errors, it forgets a hang."""
+        if errors or self._cache.get(f"hang {source.origin}", key, _decode_errors):
+            self._cache.put(f"hang {source.origin}", key, errors)
 
     def key(self, source: Source, policy: Policy) -> str:
-        facts = [self.stamp, source.revision, source.module, source.class_name, replace(policy, system=())]
+        facts = [self._packages_stamp(), source.revision, source.module, source.class_name, replace(policy, system=())]
         return digest(msgspec.json.encode(facts))
 
 

@@ -4,84 +4,109 @@ import logging
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from cellhost.errors import CellhostError
-from cellhost.records.calls import Answer, Approval
+from cellhost.errors import CallError, CellhostError
+from cellhost.records.calls import Answer, Approval, Call
 from cellhost.records.sources import Source
 from cellhost.settings.grants import cellhost_command
+from cellhost.system import deadlines, forks
+from cellhost.system.private_files import make_private_folder
 
 _INSTALL_SECONDS = 1800
 _log = logging.getLogger("cellhost.install")
 
 
 class Installer:
-    def __init__(self, home: Path, ask: Callable[[Approval], Answer | None]) -> None:
+    def __init__(self, home: Path, ask: Callable[[Approval, Call | None], Answer | None]) -> None:
         self._home = home
         self._ask = ask
-        self._locks: dict[str, threading.Lock] = {}
-        self._declined: set[tuple[str, str]] = set()
+        self._failures: dict[str, str] = {}
+        self._closed_questions: dict[tuple[object, ...], object] = {}
+        """Those that are being asked, or that got a no, which holds so that each save doesn't ask again."""
 
-    def ensure(self, source: Source, folder: str) -> None:
-        with self._locks.setdefault(folder, threading.Lock()):
-            if os.path.isdir(folder):
-                return
-            packages = ", ".join(source.requirements)
-            remedy = f"To install them, the user can run: {cellhost_command(self._home, 'install', source.name)}"
-            question = f"{source.origin} needs these packages: {packages}. Install them for it?"
-            approval = Approval(kind="install", question=question, remedy=remedy, tool=source.name)
-            # A no holds while the host lives, so that each save doesn't ask again.
-            answer = None if (source.origin, folder) in self._declined else self._ask(approval)
-            if not answer:
-                self._declined |= {(source.origin, folder)} if answer is False else set()
-                raise CellhostError(f"It needs packages that a person must approve: {packages}. {remedy}")
-            _log.info("Installing %s for %s", packages, source.origin)
-            _install(source.requirements, folder)
+    def why_missing(self, source: Source, folder: str) -> str:
+        packages = ", ".join(source.requirements)
+        unapproved = f"It needs packages that a person must approve: {packages}. {self._remedy(source)}"
+        return self._failures.get(folder, unapproved)
+
+    def offer(self, source: Source, folders: list[str], call: Call | None) -> bool:
+        """Ask whoever answers for this call, and install after a yes. Says whether the source should load again."""
+        return bool(folders) and all(os.path.isdir(folder) or self._offer(source, folder, call) for folder in folders)
+
+    def _offer(self, source: Source, folder: str, call: Call | None) -> bool:
+        question, claim = (source.origin, folder, call is None, call and call.session_id), object()
+        if self._closed_questions.setdefault(question, claim) is not claim:
+            return False
+        answer = None
+        try:
+            if answer := self._answer(source, call):
+                _log.info("Installing %s for %s", ", ".join(source.requirements), source.origin)
+                self._failures.pop(folder, None)
+                _install(source.requirements, folder)
+        except CellhostError as error:
+            self._failures[folder] = str(error)
+        finally:
+            if answer is not False:
+                del self._closed_questions[question]
+        return bool(answer)
+
+    def _answer(self, source: Source, call: Call | None) -> Answer | None:
+        question = f"{source.origin} needs these packages: {', '.join(source.requirements)}. Install them for it?"
+        approval = Approval(kind="install", question=question, remedy=self._remedy(source), tool=source.name)
+        try:
+            return self._ask(approval, call)
+        except CallError:  # As in a scheduled task, where nobody may be asked.
+            return None
+        except Exception:
+            _log.exception("An approver failed")
+            return None
+
+    def _remedy(self, source: Source) -> str:
+        return f"To install them, the user can run: {cellhost_command(self._home, 'install', source.name)}"
 
 
 def _install(requirements: tuple[str, ...], folder: str) -> None:
-    import shutil
     import tempfile
 
-    os.makedirs(os.path.dirname(folder), exist_ok=True)
-    staging = tempfile.mkdtemp(prefix=".installing-", dir=os.path.dirname(folder))
     try:
-        _run_uv(requirements, staging)
-        os.chmod(staging, 0o755)
-        os.rename(staging, folder)
+        make_private_folder(os.path.dirname(folder))
+        with (
+            tempfile.TemporaryDirectory(prefix=".installing-", dir=os.path.dirname(folder)) as staging,
+            tempfile.TemporaryDirectory() as elsewhere,
+        ):
+            # uv takes the nearest uv.toml, and the home's or anyone's above could name another index.
+            Path(elsewhere, "uv.toml").touch()
+            _run_uv(requirements, elsewhere, target := os.path.join(staging, "packages"))
+            os.rename(target, folder)
     except OSError as error:
         if not os.path.isdir(folder):  # Otherwise another host was quicker.
             raise CellhostError(f"Its packages couldn't be installed: {error}") from None
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
-def _run_uv(requirements: tuple[str, ...], target: str) -> None:
-    import tempfile
-
+def _run_uv(requirements: tuple[str, ...], folder: str, target: str) -> None:
     from uv import find_uv_bin
 
-    command = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--target", target]
+    from cellhost.registry.pip_settings import uv_options
+
+    flags, environment = uv_options()
+    command = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--target", target, *flags]
     command += ["--only-binary", ":all:", "--compile-bytecode", "--link-mode", "copy", "--", *requirements]
     lines = []
-    # Away from the home, whose uv.toml could name an index that the person didn't agree to.
-    with (
-        tempfile.TemporaryDirectory() as elsewhere,
-        subprocess.Popen(
+    with forks.postponed:
+        uv = subprocess.Popen(
             command,
-            cwd=elsewhere,
+            cwd=folder,
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-        ) as uv,
-    ):
-        deadline = threading.Timer(_INSTALL_SECONDS, uv.kill)
-        deadline.daemon = True
-        deadline.start()
+        )
+    with uv:
+        deadline = deadlines.after(_INSTALL_SECONDS, uv.kill)
         for line in uv.stdout or ():
             lines.append(line.strip())
             _log.info("%s", line.rstrip())

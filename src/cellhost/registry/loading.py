@@ -3,28 +3,34 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from cellhost.errors import CallError, CellhostError
 from cellhost.plugins import Plugins
-from cellhost.pool.runners import Crew
+from cellhost.pool.runners import WorkerGroup
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.policies import Grant, Policy
 from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.records.specs import CellSpec, Description, Problem, Schema, Stage
 from cellhost.registry.descriptions import Built, Described, Descriptions
-from cellhost.registry.installer import Installer
+from cellhost.registry.pacing import Pacer, is_overloaded
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.in_host import InHostSandbox
 from cellhost.sandbox.policy import Remedy
+from cellhost.schema.additions import with_additions
 from cellhost.schema.portable import portable
 from cellhost.schema.soundness import check_sound
+from cellhost.settings.live import LiveSettings
+from cellhost.settings.secrets import credential_secrets
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in')
+_LEASE_SECONDS = 3.0
+"""How long a first try at an import keeps others from its core. A second has it for as long as it takes."""
 
 
 class Loaded(NamedTuple):
@@ -34,12 +40,14 @@ class Loaded(NamedTuple):
     policy: Policy | None
     errors: tuple[LoadError, ...] = ()
     tools: tuple[Tool, ...] = ()
-    crew: Crew | None = None
+    workers: WorkerGroup | None = None
     described: Described | None = None
+    timeout: Literal["hung", "starved"] | None = None
+    """Why it ran out of time, if it did: by its own doing, or because the machine was busy."""
 
     def retire(self) -> None:
-        if self.crew:
-            self.crew.retire()
+        if self.workers:
+            self.workers.retire()
 
 
 class SourceLoader:
@@ -47,12 +55,13 @@ class SourceLoader:
         self,
         plugins: Plugins,
         supervisor: Supervisor,
+        settings: LiveSettings,
         descriptions: Descriptions,
-        installer: Installer,
         remedy: Callable[[Source, Grant], Remedy | None],
     ) -> None:
-        self._installer = installer
+        self._pacer = Pacer()
         self._remedy = remedy
+        self._settings = settings
         self._plugins = plugins
         self._supervisor = supervisor
         self._descriptions = descriptions
@@ -65,7 +74,7 @@ class SourceLoader:
         if policy.trusted:
             return InHostSandbox(source, policy)
         if broken := self._plugins.broken_sandbox:
-            raise CellhostError(f"The sandbox plugin {broken} is broken. Mend it, or list it in blocked_plugins.")
+            raise CellhostError(f"The sandbox plugin {broken} is broken. Fix it, or list it in blocked_plugins.")
         sandbox = self._plugins.hook.cellhost_open_sandbox(source=source, policy=policy)
         if not isinstance(sandbox, Sandbox):
             raise CellhostError(
@@ -83,57 +92,66 @@ class SourceLoader:
         keep_worker: bool = True,
     ) -> Loaded:
         """Given what is `known`, no worker starts. What a `private` load finds isn't kept."""
-        try:
-            for folder in policy.extra_path:
-                self._installer.ensure(source, folder)
-        except Exception as error:
-            return Loaded(source, policy, (self._error(source, "install", error),))
         key = None if known or source.sandbox or private else self._descriptions.key(source, policy)
         started = monotonic()
-        loaded = self._load(source, policy, known, keep_worker)
+        loaded = self._load(source, policy, known, keep_worker, _LEASE_SECONDS)
+        if loaded.timeout == "starved":
+            loaded.retire()
+            loaded = self._load(source, policy, known, keep_worker, policy.load_timeout)
         seconds = monotonic() - started
+        if loaded.errors:
+            mask = self._settings.secrets.mask
+            loaded = loaded._replace(errors=tuple(replace(item, message=mask(item.message)) for item in loaded.errors))
         if key and not loaded.errors:
             self._descriptions.keep(source, key, loaded.described)
-        elif key and seconds >= policy.load_timeout:
-            self._descriptions.keep_stall(source, key, loaded.errors)
+        if key:
+            self._descriptions.keep_hang(source, key, loaded.errors if loaded.timeout == "hung" else ())
         if self._tells_of_loads:
             self._plugins.notify("cellhost_source_loaded", source=source, errors=loaded.errors, seconds=seconds)
         return loaded
 
     def corrected(self, loaded: Loaded, description: Description) -> Loaded | None:
         """The same workers under what one of them has just said of itself, if that is news."""
-        if not (loaded.crew and loaded.described and (described := loaded.described.corrected_by(description))):
+        if not (loaded.workers and loaded.described and (described := loaded.described.corrected_by(description))):
             return None
-        self._descriptions.keep(loaded.source, self._descriptions.key(loaded.source, loaded.crew.policy), described)
-        return self._build(loaded.source, loaded.crew, described, [])
+        self._descriptions.keep(loaded.source, self._descriptions.key(loaded.source, loaded.workers.policy), described)
+        return self._build(loaded.source, loaded.workers, described, [])
 
-    def _load(self, source: Source, policy: Policy, known: Described | None, keep_worker: bool) -> Loaded:
+    def _load(self, source: Source, policy: Policy, known: Described | None, keep_worker: bool, lease: float) -> Loaded:
         try:
-            crew = Crew(self._supervisor, self.open_sandbox(source, policy), policy)
+            workers = WorkerGroup(self._supervisor, self.open_sandbox(source, policy), policy)
         except Exception as error:
             return Loaded(source, policy, (self._error(source, "sandbox", error),))
         if known:
-            return self._build(source, crew, known, [])
+            return self._build(source, workers, known, [])
         try:
-            description = crew.describe(keep_worker)
+            with nullcontext() if workers.sandbox.reentrant else self._pacer.core(lease):
+                started = monotonic()
+                description = workers.describe(keep_worker)
         except Exception as error:
-            crew.retire()
+            workers.retire()
             stage: Stage = "import" if isinstance(error, CallError) else "sandbox"
-            return Loaded(source, policy, (self._error(source, stage, error),))
-        errors = [self._problem(source, crew, problem) for problem in description.problems]
-        return self._build(source, crew, Described.of(description), errors)
+            failed = Loaded(source, policy, (self._error(source, stage, error),))
+            timed_out = isinstance(error, CallError) and error.error_type == "timeout"
+            # A worker that had to be killed has said nothing of the cause.
+            return _timed_out(failed, starved=is_overloaded()) if timed_out else failed
+        errors = [self._problem(source, workers, problem) for problem in description.problems]
+        loaded = self._build(source, workers, Described.of(description), errors)
+        if description.problems and monotonic() - started >= policy.load_timeout:
+            return _timed_out(loaded, starved=any(problem.starved for problem in description.problems))
+        return loaded
 
-    def _build(self, source: Source, crew: Crew, described: Described, errors: list[LoadError]) -> Loaded:
+    def _build(self, source: Source, workers: WorkerGroup, described: Described, errors: list[LoadError]) -> Loaded:
         tools, kept = [], {}
         for class_name, spec in described.cells.items():
             try:
                 built = described.built.get(class_name) if self._builds_by_default else None
-                kept[class_name] = built = built or self._run_hooks(spec, crew.policy)
-                tools.append(_tool(source, crew, *built))
+                kept[class_name] = built = built or self._run_hooks(spec, workers.policy)
+                tools.append(self._tool(source, workers, *built))
             except Exception as error:
                 errors.append(self._error(source, "schema", error))
         described = replace(described, built=kept if self._builds_by_default else {})
-        return Loaded(source, crew.policy, tuple(errors), tuple(tools), crew, described)
+        return Loaded(source, workers.policy, tuple(errors), tuple(tools), workers, described)
 
     def _run_hooks(self, spec: CellSpec, policy: Policy) -> Built:
         hook = self._plugins.hook
@@ -141,11 +159,13 @@ class SourceLoader:
         for command in spec.commands:
             schemas[command.name] = portable(hook.cellhost_build_schema(spec=spec, command=command))
             check_sound(command.name, schemas[command.name])
-        spec = replace(spec, commands=tuple(replace(item, schema=schemas[item.name]) for item in spec.commands))
-        return spec, hook.cellhost_build_tool(spec=spec, schemas=schemas, policy=policy)
+        commands = tuple(replace(item, schema=schemas[item.name], added=None) for item in spec.commands)
+        built = replace(spec, commands=commands)
+        definition = hook.cellhost_build_tool(spec=built, schemas=schemas, policy=policy)
+        return built if self._builds_by_default else with_additions(spec, built, definition), definition
 
-    def _problem(self, source: Source, crew: Crew, problem: Problem) -> LoadError:
-        remedy = problem.wanted and crew.sandbox.confines and self._remedy(source, problem.wanted)
+    def _problem(self, source: Source, workers: WorkerGroup, problem: Problem) -> LoadError:
+        remedy = problem.wanted and workers.sandbox.confines and self._remedy(source, problem.wanted)
         return LoadError(
             source.origin, problem.stage, f"{problem.message}. {remedy.advice}" if remedy else problem.message
         )
@@ -161,25 +181,44 @@ class SourceLoader:
             message = f"{message} Its last output: {output[-500:]}"
         return LoadError(source.origin, stage, message)
 
+    def _tool(self, source: Source, workers: WorkerGroup, spec: CellSpec, definition: dict[str, Any]) -> Tool:
+        if spec.credentials:
+            self._settings.secrets.add(*credential_secrets(spec.credentials, workers.policy))
+        info = CellInfo(
+            name=definition["function"]["name"],
+            spec=spec,
+            source=source,
+            policy=workers.policy,
+            definition=self._settings.secrets.mask(definition),
+            confined=workers.sandbox.confines,
+            unavailable=self._missing_credentials(source, workers.policy, spec) if spec.credentials else None,
+        )
+        return Tool(info, workers.runner(spec))
 
-def _tool(source: Source, crew: Crew, spec: CellSpec, definition: dict[str, Any]) -> Tool:
-    info = CellInfo(
-        name=definition["function"]["name"],
-        spec=spec,
-        source=source,
-        policy=crew.policy,
-        definition=definition,
-        confined=crew.sandbox.confines,
-        unavailable=_missing_credentials(source, crew.policy, spec) if spec.credentials else None,
-    )
-    return Tool(info, crew.runner(spec))
+    def _missing_credentials(self, source: Source, policy: Policy, spec: CellSpec) -> str | None:
+        variables = self._settings.current.variables
+        visible = variables if policy.trusted else policy.env
+        missing = {
+            key: name for key, name in spec.credentials.items() if not (policy.config.get(key) or visible.get(name))
+        }
+        if not missing:
+            return None
+        unset = [
+            f"cells.{source.name}.{key} in settings.yaml (or the {name} environment variable"
+            + (")" if policy.trusted else f", with the grant `--env {name}`)")
+            for key, name in missing.items()
+            if not variables.get(name)
+        ]
+        advice = [f"The user must set {' and '.join(unset)}.{variables.unread_note()}"] if unset else []
+        withheld = tuple(filter(variables.get, missing.values()))
+        if withheld and (remedy := self._remedy(source, Grant(env=withheld))):
+            advice.append(remedy.advice)
+        return " ".join([f"{spec.name} isn't set up.", *advice])
 
 
-def _missing_credentials(source: Source, policy: Policy, spec: CellSpec) -> str | None:
-    variables = os.environ if policy.trusted else policy.env
-    missing = [
-        f"cells.{source.name}.{key} in settings.yaml (or the {variable} environment variable)"
-        for key, variable in spec.credentials.items()
-        if not policy.config.get(key) and not variables.get(variable)
-    ]
-    return f"{spec.name} isn't set up. The user must set {' and '.join(missing)}." if missing else None
+def _timed_out(loaded: Loaded, starved: bool) -> Loaded:
+    if not starved:
+        return loaded._replace(timeout="hung")
+    note = "The machine was busy, so it will be tried again."
+    errors = tuple(replace(error, message=f"{error.message} {note}") for error in loaded.errors)
+    return loaded._replace(errors=errors, timeout="starved")

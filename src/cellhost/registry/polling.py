@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable, Iterable
 from time import monotonic, thread_time
 
-from cellhost.discovery.folder import code_paths
+from cellhost.discovery.layout import code_paths
 from cellhost.settings.model import Settings
+from cellhost.settings.variables import ENV_FILE
 from cellhost.system.files import contains, signature
 
 _SCAN_CPU_SHARE = 0.0005
@@ -38,7 +39,7 @@ class Poller:
 
     def changes(self, watched: bool) -> dict[str, bool]:
         """Each path that has changed since it was last seen, and whether it exists."""
-        paths = [str(self._settings.file), *self._other_files()]
+        paths = [str(self._settings.file), str(self._settings.home / ENV_FILE), *self._other_files()]
         started, scanning = thread_time(), not watched or monotonic() >= self._next_scan
         if scanning:
             paths += [*self._scan(), *self._seen]

@@ -1,81 +1,110 @@
-"""Keeps the snapshot in step with what the discovery hooks report."""
+"""Keeps the snapshot in step with what the discovery hooks report.
 
-import importlib
-import logging
+The lock guards bookkeeping alone. Discovery, loads, questions and announcements all run outside it.
+"""
+
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from time import monotonic
+from typing import Protocol, TypeVar
 
-from msgspec.structs import replace
-
-from cellhost.discovery.distributions import installed
-from cellhost.discovery.folder import unit_names
-from cellhost.errors import CellhostError
+from cellhost.cell import running
 from cellhost.plugins import Plugins
-from cellhost.pool.runners import Crew
 from cellhost.pool.supervisor import Supervisor
-from cellhost.records.policies import Grant, Policy
-from cellhost.records.sources import CellInfo, LoadError, RegistryChange, Source
+from cellhost.records.calls import Answer, Approval, Call
+from cellhost.records.policies import Grant
+from cellhost.records.sources import CellInfo, RegistryChange, Source
 from cellhost.records.specs import Description
+from cellhost.registry.announcer import Announcer
+from cellhost.registry.authorship import Authorship
+from cellhost.registry.conditions import Conditions
 from cellhost.registry.descriptions import Descriptions
-from cellhost.registry.entry import Entry
+from cellhost.registry.entries import Entries
+from cellhost.registry.entry import Attempt, Entry
 from cellhost.registry.installer import Installer
 from cellhost.registry.loading import Loaded, SourceLoader
-from cellhost.registry.publishing import patched, rebuilt
-from cellhost.registry.snapshot import Snapshot, Tool
-from cellhost.registry.sources import Sources
+from cellhost.registry.names import NameOwners
+from cellhost.registry.pacing import usable_cores
+from cellhost.registry.publishing import patched, rebuilt, resumed
+from cellhost.registry.snapshot import Snapshot
+from cellhost.registry.sources import Discovery, Sources
+from cellhost.registry.waiting import Waiters
 from cellhost.sandbox.base import Sandbox
-from cellhost.sandbox.policy import PolicyMaker, Remedy
+from cellhost.sandbox.policy import Remedy
 from cellhost.schema.tool import tool_name
 from cellhost.settings.live import LiveSettings
-from cellhost.settings.model import Settings
+from cellhost.settings.places import state_path
+from cellhost.system import deadlines
 from cellhost.system.cache import Cache
-from cellhost.system.environment import Environment
-from cellhost.system.files import signature
+from cellhost.system.uninterrupted import uninterrupted
 
-if TYPE_CHECKING:
-    from cellhost.host import Host
-
+_Value = TypeVar("_Value")
 _LOADS_AT_ONCE = 16
-_log = logging.getLogger("cellhost")
+"""Or twice the cores, if that is more. `Pacer` decides how many of them import at a time."""
+
+
+class HostView(Protocol):
+    """What the registry needs of its host. Hooks are given the host itself."""
+
+    home: Path
+    python_path: tuple[str, ...]
+
+    def ask(self, approval: Approval, call: Call | None = None) -> Answer | None: ...
+
+
+class _Reload:
+    """One call of `sync`. The loads that finish before it ends make one version together."""
+
+    def __init__(self, paths: frozenset[Path] | None) -> None:
+        self.paths = paths
+        self.entries: list[Entry] = []
+        self.lacking_packages: list[Entry] = []
+        self.ended = False
 
 
 class Registry:
-    """Loads run outside the lock, so a cell that hangs at import holds up no other."""
-
     def __init__(
-        self, host: "Host", settings: LiveSettings, plugins: Plugins, supervisor: Supervisor, cache: Cache
+        self,
+        host: HostView,
+        settings: LiveSettings,
+        plugins: Plugins,
+        supervisor: Supervisor,
+        cache: Cache,
+        inherited: Snapshot | None = None,
     ) -> None:
+        """`inherited` is the parent's snapshot after a fork. Its version and its last good sources carry on."""
         self.snapshot = Snapshot()
         self.pending: list[str] = []
-        """How the tools' names will start, for each source that is still on its first attempt to connect."""
+        """How the names will start of the tools that are worth a short wait, as their source is still starting."""
         self.listeners: list[Callable[[RegistryChange], object]] = []
+        self.authorship = Authorship(lambda: settings.current)
+        self.names = NameOwners(lambda: state_path(settings.current, "names.json"), self.authorship.is_by_model)
         self._host = host
-        self._components = settings.current.components_dir
+        self._inherited = inherited
         self._settings = settings
         self._plugins = plugins
         self._supervisor = supervisor
-        self._cache = cache
-        self._descriptions = Descriptions(cache)
-        self._loader = SourceLoader(
-            plugins, supervisor, self._descriptions, Installer(host.home, host.ask), self.remedy
-        )
-        self._loads = ThreadPoolExecutor(_LOADS_AT_ONCE, "cellhost-load")
-        self._lock = threading.RLock()
-        self._published = threading.Condition(self._lock)
+        self._conditions = Conditions(settings, cache)
         self._sources = Sources(host, plugins)
-        self._entries: dict[str, Entry] = {}
-        self._loading: dict[Entry, Future[Loaded]] = {}
-        self._touched: dict[Entry, tuple[Tool, ...]] | None = None
-        """The tools that each edited entry had in the snapshot. None if more than edits has happened since."""
-        self._importers: set[Entry] = set()
-        """The few entries that depend on files elsewhere, so that an idle poll needn't look at the rest."""
-        self._retiring: list[Loaded] = []
-        self._basis: tuple[Settings, Environment] | None = None
-        self._policies: PolicyMaker
+        self._installer = Installer(host.home, host.ask)
+        descriptions = Descriptions(cache, lambda: self._conditions.packages_stamp)
+        self._entries = Entries(
+            descriptions,
+            lambda source: self._conditions.policies.policy(source, self._sources.has_rights(source)),
+            self._installer.why_missing,
+            self.authorship.is_by_model,
+            [cell.source for cell in inherited.loaded_cells() if cell.load_error] if inherited else [],
+        )
+        self._loader = SourceLoader(plugins, supervisor, settings, descriptions, self.remedy)
+        self._announcer = Announcer(partial(plugins.notify, "cellhost_registry_changed", host=host), self.listeners)
+        self._threads = ThreadPoolExecutor(max(_LOADS_AT_ONCE, 2 * usable_cores()), "cellhost-load")
+        self._loading_threads: set[int] = set()
+        self._connecting = False
+        self._waiters = Waiters()
+        self._lock = threading.Lock()
 
     def sync(
         self,
@@ -83,255 +112,229 @@ class Registry:
         patience: float | None = None,
         on_progress: Callable[[int, int], object] | None = None,
     ) -> None:
-        """Bring the registry up to date, as one new version.
+        """Bring the registry up to date, as one new version, and then ask about the packages that cells lack.
 
         Loads that outlast `patience` go on in the background, and each makes a version of its own.
         """
-        paths = None if changed is None else frozenset(changed)
-        with self._lock:
-            if self.snapshot.closed:
-                return
-            earlier = {*self._loading.values()}
-            self._start_loads(paths)
-            # A load that starts here is this call's to settle, whatever caused it.
-            attempts = {
-                entry: future
-                for entry, future in self._loading.items()
-                if future not in earlier or self._is_among(entry, paths)
-            }
-        awaited = [future for entry, future in attempts.items() if not entry.stalled]
-        if on_progress:
-            for done, future in enumerate(awaited):
-                on_progress(done, len(awaited))
-                wait([future])
-        wait(awaited, patience)
-        with self._lock:
-            for entry, future in attempts.items():
-                if future.done():
-                    self._settle(entry, future)
-                else:
-                    future.add_done_callback(partial(self._settle_late, entry))
-            self._publish()
+        reload = _Reload(None if changed is None else frozenset(changed))
+        try:
+            if discovery := self._locked(partial(self._begin, reload)):
+                discovery.run()
+                self._locked(partial(self._plan, reload, discovery))
+                if threading.get_ident() not in self._loading_threads:  # A load's hook would wait for itself.
+                    self._wait_for(reload.entries, patience, on_progress)
+            self._end(reload)
+        except BaseException:
+            _in_background(self._end, reload)
+            raise
+        if reload.lacking_packages:
+            self._offer_installs(reload, patience)
+
+    def lacks_packages(self, tool: str) -> bool:
+        """Whether the tool may be missing only because nobody has agreed to install its packages."""
+        failure = self.snapshot.failure_of(tool)
+        return tool not in self.snapshot.tools and failure is not None and failure.stage == "install"
+
+    def install_for(self, call: Call) -> None:
+        """Ask this call's approver about the packages that its tool lacks, and load the tool after a yes."""
+        failure = self.snapshot.failure_of(call.tool)
+        self._install([entry for entry in self._entries if failure in entry.errors], call)
 
     def open_sandbox(self, source: Source) -> Sandbox:
-        return self._loader.open_sandbox(source, self._policies.policy(source, confined=True))
+        return self._loader.open_sandbox(source, self._conditions.policies.policy(source, confined=True))
 
     def load_with(self, source: Source, grant: Grant) -> Loaded:
         """A private copy of a source with more rights, for one call. The caller retires it."""
-        return self._loader.load(source, self._policies.policy(source, extra=grant), private=True)
+        return self._loader.load(source, self._conditions.policies.policy(source, extra=grant), private=True)
 
     def remedy(self, source: Source, wanted: Grant, extra: Grant | None = None) -> Remedy | None:
-        return self._policies.remedy(source, wanted, self._sources.has_rights(source), extra)
+        return self._conditions.policies.remedy(source, wanted, self._sources.has_rights(source), extra)
 
     def check_grant(self, grant: Grant) -> None:
-        self._policies.check(grant)
+        self._conditions.policies.check(grant)
 
     def may_bring(self, tool: str) -> bool:
-        """Whether the tool may belong to a server that is still connecting."""
+        """Whether the tool may belong to a source that is still starting."""
         return tool not in self.snapshot.tools and any(str(tool).startswith(name) for name in self.pending)
 
     def wait_for_sources(self, seconds: float, tool: str | None = None) -> None:
-        with self._published:
-            self._published.wait_for(lambda: not (self.may_bring(tool) if tool else self.pending), seconds)
+        self._waiters.wait(lambda: not (self.may_bring(tool) if tool else self._connecting), seconds)
 
     def loaded_cells(self) -> list[CellInfo]:
         """Those that are switched off too."""
-        return [tool.info for entry in list(self._entries.values()) for tool in entry.tools]
+        return self.snapshot.loaded_cells()
 
     def is_switched_off(self, tool: str) -> bool:
         unlisted = {source.name for source in self._sources.discovered} - {source.name for source in self.sources()}
-        return tool in unlisted or any(cell.name == tool for cell in self.loaded_cells())
+        return tool in unlisted or any(cell.name == tool for cell in self.snapshot.unserved)
 
     def outside_paths(self) -> list[str]:
         """The package folders, and the editable files that cells import."""
-        return [*self._host.python_path, *(path for entry in list(self._importers) for path in entry.imported)]
+        return [*self._host.python_path, *self._entries.imported_paths()]
 
     def sources(self) -> list[Source]:
         return list(self._sources.selection.sources.values())
 
     def close(self) -> None:
-        with self._lock:
-            self.snapshot = Snapshot(self.snapshot.version, errors=self.snapshot.errors, closed=True)
-            for origin in list(self._entries):
-                self._drop(origin)
-            self._retire()
+        self._locked(self._drop_all)
         # `cancel_futures` would empty the queue without waking a `sync` that waits for the loads in it.
-        self._loads.shutdown(wait=False)
+        self._threads.shutdown(wait=False)
 
-    def _start_loads(self, changed: frozenset[Path] | None) -> None:
-        settings_errors, shared_names = self._settings.errors, self._sources.selection.shared_names
-        new_packages, new_basis = self._refresh_basis()
-        settings = self._settings.current
-        only_cells = self._are_cells(changed) and not new_basis and settings_errors == self._settings.errors
-        edited = self._sources.refresh(settings, changed, only_cells)
-        if edited is None:
-            self._touched = None
-            for origin in self._entries.keys() - self._sources.selection.sources.keys():
-                self._drop(origin)
-        review_all = new_basis or changed is None or shared_names != self._sources.selection.shared_names
-        for source in self.sources() if edited is None else edited:
-            entry = self._entries.get(source.origin)
-            if entry is None:
-                entry = self._entries[source.origin] = Entry(source)
-                self._load(entry, source, force=True)
-            elif review_all or entry.source is not source or entry.imported:
-                stale = any(signature(path) != was for path, was in entry.imported.items())
-                retry = bool(entry.errors) and changed is None and entry not in self._loading
-                self._load(entry, source, force=stale or retry or (new_packages and _uses_packages(entry)))
+    def _locked(self, step: Callable[[], _Value]) -> _Value:
+        """Take a step under the lock, and then stop the workers that it has put out of service."""
 
-    def _are_cells(self, paths: frozenset[Path] | None) -> bool:
-        return bool(paths) and all(path.is_relative_to(self._components) for path in paths or ())
+        def take_step() -> _Value:
+            with self._lock:
+                value = step()
+                retired = self._entries.take_retired()
+            for loaded in retired:
+                loaded.retire()
+            self._waiters.wake()
+            return value
 
-    def _is_among(self, entry: Entry, paths: frozenset[Path] | None) -> bool:
-        """Whether a reload of these paths should wait for a load that was under way. A save waits for no other's."""
-        if not paths or not self._are_cells(paths) or self._components in paths:
-            return True
-        units = unit_names(self._components, paths)
-        own = entry.source.read + (entry.serving.source.read if entry.serving else ())
-        return any(Path(path).name.removesuffix(".py") in units for path in own)
+        return uninterrupted(take_step)
 
-    def _refresh_basis(self) -> tuple[bool, bool]:
-        """Say whether the packages have changed, and whether they or the settings have."""
-        self._settings.refresh()
-        settings, environment = self._settings.current, Environment.at(self._host.python_path)
-        basis = (replace(settings, enabled_components=()) if settings.auto_enable else settings, environment)
-        before, self._basis = self._basis, basis
-        if basis == before:
-            return False, False
-        self._supervisor.max_workers = settings.sandbox.max_workers
-        self._policies = PolicyMaker(
-            settings, environment, installed(environment, self._cache).editable_roots, self._settings.is_trusted
-        )
-        self._descriptions.stamp = environment.stamp
-        if new_packages := before is not None and before[1] != environment:
-            importlib.invalidate_caches()
-        return new_packages, True
+    def _wait_for(
+        self, entries: list[Entry], patience: float | None, on_progress: Callable[[int, int], object] | None
+    ) -> None:
+        deadline = None if patience is None else monotonic() + patience
+        awaited = [entry for entry in entries if not entry.needs_no_wait()]
+        for done, entry in enumerate(awaited):
+            if on_progress:
+                on_progress(done, len(awaited))
+            self._waiters.wait(entry.needs_no_wait, None if deadline is None else deadline - monotonic())
 
-    def _policy(self, source: Source) -> Policy | LoadError:
+    def _end(self, reload: _Reload) -> None:
+        self._locked(partial(self._settle_reload, reload))
+        self._announcer.deliver()
+
+    def _load(self, reload: _Reload, attempts: list[Attempt]) -> None:
+        self._loading_threads.add(threading.get_ident())
         try:
-            return self._policies.policy(source, self._sources.has_rights(source))
-        except CellhostError as error:
-            return LoadError(source.origin, "sandbox", str(error))
+            for attempt in attempts:
+                attempt.run(self._loader)
+        finally:
+            self._loading_threads.discard(threading.get_ident())
+            is_late = self._locked(partial(self._finish, reload, attempts))
+        if is_late:
+            self._announcer.deliver()
 
-    def _load(self, entry: Entry, source: Source, force: bool) -> None:
-        policy = self._policy(source)
-        same_source = _revision(entry.source) == _revision(source)
-        entry.source = source
-        if same_source and not force and (policy == entry.policy or (policy,) == entry.errors):
+    def _correct(self, entry: Entry, loaded: Loaded, description: Description) -> None:
+        """A worker may describe its cell differently from the one that was asked."""
+        serving = entry.serving
+        if serving and serving.workers is loaded.workers and (fresh := self._loader.corrected(serving, description)):
+            self._locked(partial(self._take_correction, entry, serving, fresh))
+            self._announcer.deliver()
+
+    def _offer_installs(self, reload: _Reload, patience: float | None) -> None:
+        current, entries = running.get(), reload.lacking_packages
+        call = current.call if current and current.call and id(current.call.host) == id(self._host) else None
+        if call is None and reload.paths is not None:  # The call that saved such a cell asks its own approver.
+            entries = [entry for entry in entries if not self.authorship.is_by_model(entry.source)]
+        if patience is None:
+            self._install(entries, call)
+        else:
+            _in_background(self._install, entries, call)
+
+    def _install(self, entries: list[Entry], call: Call | None) -> None:
+        if tried := [entry for entry in entries if self._installer.offer(entry.source, entry.missing_packages, call)]:
+            self._retry(tried)
+
+    def _retry(self, entries: list[Entry], patience: float | None = None) -> None:
+        for entry in entries:
+            entry.is_due = True
+        self.sync((), patience)
+
+    # The steps below run under the lock.
+
+    def _begin(self, reload: _Reload) -> Discovery | None:
+        if self.snapshot.closed:
             return None
-        self._abandon_attempt(entry)
-        entry.policy = policy if isinstance(policy, Policy) else None
-        entry.imported = {path: signature(path) for path in entry.imported}
-        if isinstance(policy, LoadError):
-            return self._take(entry, Loaded(source, None, (policy,)))
-        # Another process may install its packages.
-        entry.imported |= {folder: () for folder in policy.extra_path if not signature(folder)}
-        if source.error:
-            return self._take(entry, Loaded(source, policy, (LoadError(source.origin, "discover", source.error),)))
-        if not (entry.serving or entry.errors):
-            if known := self._descriptions.recall(source, policy):
-                return self._take(entry, self._loader.load(source, policy, known))
-            entry.errors = self._descriptions.recall_stall(source, policy)
-            entry.stalled = bool(entry.errors)
+        self._conditions.refresh(self._host.python_path)
+        return self._sources.discovery(self._settings.current, reload.paths)
+
+    def _plan(self, reload: _Reload, discovery: Discovery) -> None:
+        if self.snapshot.closed:
+            return
+        self._supervisor.max_workers = self._settings.current.sandbox.max_workers
+        under_way = self._entries.attempts()
+        started = self._entries.update(self._sources.take(discovery, self._settings.current, self._conditions.news()))
+        folder = self._settings.current.components_dir
+        joined = [attempt for attempt in under_way if _concerns(reload.paths, folder, attempt.entry)]
+        reload.entries = [attempt.entry for attempt in (*started, *joined)]
+        reload.lacking_packages = self._entries.take_lacking_packages(reload.paths)
         # In a crowd of loads, a worker that stayed would only push out another.
-        has_room = len(self._loading) < self._supervisor.max_workers // 2
-        self._loading[entry] = self._loads.submit(self._loader.load, source, policy, keep_worker=has_room)
-
-    def _settle(self, entry: Entry, future: Future[Loaded]) -> None:
-        if self._loading.get(entry) is future and not future.cancelled():
-            del self._loading[entry]
-            entry.stalled = False
-            self._take(entry, future.result())
-
-    def _settle_late(self, entry: Entry, future: Future[Loaded]) -> None:
-        with self._lock:
-            self._settle(entry, future)
+        cold = [attempt for attempt in started if not attempt.known]
+        for attempt in cold[max(0, self._supervisor.max_workers // 2 - len(under_way)) :]:
+            attempt.keep_worker = False
+        for batch in filter(
+            None, [[attempt for attempt in started if attempt.known], *([attempt] for attempt in cold)]
+        ):
+            try:
+                self._threads.submit(self._load, reload, batch)
+            except RuntimeError:  # There are no threads to be had.
+                self._finish(reload, batch)
+        if reload.ended:
             self._publish()
 
-    def _take(self, entry: Entry, loaded: Loaded) -> None:
-        if entry.source.sandbox:  # Only a rebuild brings `pending` up to date.
-            self._touched = None
-        elif self._touched is not None:
-            self._touched.setdefault(entry, entry.tools)
-        if loser := entry.settle(loaded):
-            self._retiring.append(loser)
-        if entry.imported:
-            self._importers.add(entry)
-        old = entry.serving
-        if old and old is not loaded and (policy := self._policy(old.source)) != old.policy:
-            # The last good version serves on, but never with rights that the settings have taken away.
-            self._retiring.append(old)
-            again = isinstance(policy, Policy) and self._loader.load(
-                old.source, policy, replace(old.described, built={}) if old.described else None
-            )
-            entry.serve(again or None, outdated=True)
-        if entry.serving and (crew := entry.serving.crew):
-            crew.on_described = partial(self._correct, entry, crew)
+    def _finish(self, reload: _Reload, attempts: list[Attempt]) -> bool:
+        for attempt in attempts:
+            self._entries.finish(attempt)
+        if reload.ended:
+            self._settle(attempts)
+        return reload.ended
 
-    def _correct(self, entry: Entry, crew: Crew, description: Description) -> None:
-        serving = entry.serving
-        if serving and serving.crew is crew and (fresh := self._loader.corrected(serving, description)):
-            with self._lock:
-                if entry.serving is serving:
-                    self._touched = None
-                    entry.errors += fresh.errors
-                    entry.serve(fresh, entry.outdated)
-                    self._publish()
+    def _settle_reload(self, reload: _Reload) -> None:
+        reload.ended = True
+        self._settle([entry.attempt for entry in reload.entries if entry.attempt and entry.attempt.finished])
 
-    def _abandon_attempt(self, entry: Entry) -> None:
-        attempt, entry.stalled = self._loading.pop(entry, None), False
-        if attempt and not attempt.cancel():
-            attempt.add_done_callback(lambda done: done.result().retire())
+    def _settle(self, attempts: list[Attempt]) -> None:
+        for entry in (attempt.entry for attempt in attempts if self._entries.settle(attempt)):
+            if (loaded := entry.serving) and loaded.workers:
+                loaded.workers.on_described = partial(self._correct, entry, loaded)
+            if entry.retry_seconds:
+                entry.retry = deadlines.after(entry.retry_seconds, partial(_in_background, self._retry, [entry], 0))
+        self._publish()
 
-    def _drop(self, origin: str) -> None:
-        entry = self._entries.pop(origin)
-        self._importers.discard(entry)
-        self._abandon_attempt(entry)
-        if entry.serving:
-            self._retiring.append(entry.serving)
-            entry.serving = None
+    def _take_correction(self, entry: Entry, serving: Loaded, fresh: Loaded) -> None:
+        if entry.serving is serving:
+            self._entries.correct(entry, fresh)
+            self._publish()
 
     def _publish(self) -> None:
         before = self.snapshot
         if before.closed:
             return
-        step = None if self._touched is None else patched(before, self._touched)
-        self._touched = {}
+        edits = self._entries.take_edits()
+        step = None if edits is None else patched(before, edits)
         starting: list[Entry] = []
         if step is None:
             others = [*self._settings.errors, *self._plugins.errors, *self._sources.errors]
-            step = rebuilt(before, self._entries.values(), self._settings.current, others)
-            starting = [entry for entry in self._entries.values() if entry.source.pending]
-            connecting = (entry for entry in self._loading if entry.source.sandbox)
-            self.pending = [tool_name(entry.source.name) for entry in (*starting, *connecting)]
-        after, change = step
-        changed = change != RegistryChange(after.version) or after.errors != before.errors or not before.version
-        if changed:
-            self.snapshot = after
-        self._published.notify_all()
-        self._retire()
-        if changed:
-            self._announce(change, {*after.errors}.difference(before.errors, *(entry.errors for entry in starting)))
+            entries = list(self._entries)
+            assignment = self.names.assign(entries, self._settings.current, complete=not self._sources.failures)
+            step = rebuilt(before, entries, assignment, others)
+            starting = [entry for entry in entries if entry.is_connecting]
+            self._connecting = bool(starting)
+            retrying = (attempt.entry for attempt in self._entries.attempts() if attempt.hung_before)
+            self.pending = [tool_name(entry.source.name) for entry in (*starting, *retrying)]
+        if self._inherited:
+            step, before, self._inherited = resumed(self._inherited, step[0]), self._inherited, None
+        self.snapshot, change = step
+        if change:
+            expected = (entry.errors for entry in starting)
+            self._announcer.add(change, {*self.snapshot.errors}.difference(before.errors, *expected))
 
-    def _retire(self) -> None:
-        while self._retiring:
-            self._retiring.pop().retire()
-
-    def _announce(self, change: RegistryChange, new_errors: set[LoadError]) -> None:
-        for error in new_errors:
-            _log.warning("%s", error)
-        self._plugins.notify("cellhost_registry_changed", host=self._host, change=change)
-        for listener in list(self.listeners):
-            try:
-                listener(change)
-            except Exception:
-                _log.exception("A registry listener failed")
+    def _drop_all(self) -> None:
+        self.snapshot = Snapshot(self.snapshot.version, errors=self.snapshot.errors, closed=True)
+        self.pending, self._connecting = [], False
+        self._entries.keep_only(())
+        self._entries.take_edits()
 
 
-def _revision(source: Source) -> tuple[object, ...]:
-    return source.revision, source.error, source.module, source.class_name, source.kind, source.files
+def _concerns(paths: frozenset[Path] | None, components: Path, entry: Entry) -> bool:
+    """A save concerns only the sources that are made from its files, and waits for no other's load."""
+    return not paths or any(components not in path.parents or entry.is_made_from(path) for path in paths)
 
 
-def _uses_packages(entry: Entry) -> bool:
-    """Whether an install could change this source's outcome now. A running cell keeps its state."""
-    return entry.source.sandbox is None and bool(entry.errors or any(tool.info.spec.warnings for tool in entry.tools))
+def _in_background(work: Callable[..., object], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, name="cellhost-reload", daemon=True).start()

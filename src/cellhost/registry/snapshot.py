@@ -2,14 +2,32 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import Self
 
 import msgspec
 
 from cellhost.cell import CONTEXT_PARAMETERS
 from cellhost.pool.runners import Runner
-from cellhost.records.sources import CellInfo, LoadError, RegistryChange
+from cellhost.records.sources import CellInfo, LoadError, RegistryChange, Source
 from cellhost.schema.checking import Checker
 from cellhost.schema.tool import parameter_names
+
+
+class Owner(msgspec.Struct, frozen=True, array_like=True):
+    """The cell that has a tool's name."""
+
+    kind: str
+    source_name: str
+    origin: str
+    class_name: str
+
+    @classmethod
+    def of(cls, cell: CellInfo) -> Self:
+        return cls(cell.source.kind, cell.source.name, cell.source.origin, cell.spec.class_name)
+
+    def is_source(self, source: Source) -> bool:
+        """A file that has become a folder is the same source."""
+        return (self.kind, self.source_name) == (source.kind, source.name)
 
 
 class Tool:
@@ -38,8 +56,7 @@ class Tool:
 
     def checker(self, command: str) -> Checker:
         if (checker := self._checkers.get(command)) is None:
-            schema = self.commands[command].schema or {}
-            checker = self._checkers[command] = Checker(command, schema, self._parameter_names)
+            checker = self._checkers[command] = Checker(self.commands[command], self._parameter_names)
         return checker
 
 
@@ -52,13 +69,19 @@ class Snapshot:
         tools: Mapping[str, Tool] | None = None,
         errors: Iterable[LoadError] = (),
         failures: Mapping[str, LoadError] | None = None,
+        unserved: Iterable[CellInfo] = (),
+        owners: Mapping[str, Owner] | None = None,
         closed: bool = False,
     ) -> None:
         self.version = version
         self.tools = tools or {}
         self.errors = tuple(errors)
         self.failures = failures or {}
-        """The errors of sources that serve nothing, by source name, which is often the tool's name too."""
+        """The errors of sources that serve nothing, by the source's name and by those of the tools that it had."""
+        self.unserved = tuple(unserved)
+        """The cells that have loaded, but are switched off or were refused their name."""
+        self.owners = owners or {}
+        """By tool name, including the names of sources that are broken or switched off."""
         self.closed = closed
 
     @cached_property
@@ -69,6 +92,9 @@ class Snapshot:
     @cached_property
     def definitions_json(self) -> bytes:
         return b"[" + b",".join(tool.definition_json for tool in self.offered.values()) + b"]"
+
+    def loaded_cells(self) -> list[CellInfo]:
+        return [*(tool.info for tool in self.tools.values()), *self.unserved]
 
     def failure_of(self, tool: str) -> LoadError | None:
         """Why a tool may be missing. An MCP server's tools start with its name."""

@@ -1,72 +1,113 @@
 """Asks the discovery hooks, and keeps the sources that count."""
 
+from collections.abc import Collection
 from itertools import compress
 from operator import attrgetter, is_not
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from cellhost.discovery.builtin import BUILTIN_SOURCES
 from cellhost.plugins import Plugins
 from cellhost.records.sources import LoadError, Source
+from cellhost.registry.conditions import News
 from cellhost.registry.selection import Selection, select
 from cellhost.settings.model import Settings
 
-if TYPE_CHECKING:
-    from cellhost.host import Host
+_selected_by = attrgetter("origin", "name", "module", "sandbox", "rank", "built_in", "in_components", "listed")
 
-_place = attrgetter("origin", "name", "kind", "module", "sandbox")
+
+class Update(NamedTuple):
+    """What a round of discovery means for the entries."""
+
+    sources: Collection[Source]
+    complete: bool = False
+    """Whether these are all the sources, and not only the edited ones."""
+    new_policies: bool = False
+    new_packages: bool = False
+    retry_failures: bool = False
+
+
+class Discovery:
+    """One round of the discovery hooks. `run` needs no lock, so rounds may overlap."""
+
+    def __init__(self, plugins: Plugins, host: object, settings: Settings, changed: frozenset[Path] | None) -> None:
+        self.changed = changed
+        self.found: dict[str, list[Source] | None] = {}
+        """By plugin. None for one that failed."""
+        self.failures: list[LoadError] = []
+        self._plugins = plugins
+        self._arguments = {"host": host, "settings": settings, "changed": changed}
+
+    def run(self) -> None:
+        for name, discover in self._plugins.callers("cellhost_discover").items():
+            try:
+                found: list[Source] = []
+                for answer in discover(**self._arguments):
+                    found += answer
+                if not {*map(type, found)} <= {Source}:
+                    raise TypeError("cellhost_discover must give Source objects")
+                self.found[name] = found
+            except Exception as error:
+                self.found[name] = None
+                self.failures.append(LoadError(f"plugin {name}", "discover", self._plugins.blame(error)))
 
 
 class Sources:
-    def __init__(self, host: "Host", plugins: Plugins) -> None:
+    def __init__(self, host: object, plugins: Plugins) -> None:
         self.discovered: list[Source] = []
         self.selection = Selection({}, [], frozenset())
+        self.failures: list[LoadError] = []
         self._host = host
         self._plugins = plugins
-        self._discoverers = plugins.callers("cellhost_discover")
         self._by_plugin: dict[str, list[Source]] = {}
-        self._failures: list[LoadError] = []
+        self._open_rounds: list[Discovery] = []
 
     @property
     def errors(self) -> list[LoadError]:
-        return self._failures + self.selection.errors
+        return self.failures + self.selection.errors
 
     def has_rights(self, source: Source) -> bool:
         return source.name not in self.selection.shared_names
 
-    def refresh(self, settings: Settings, changed: frozenset[Path] | None, only_cells: bool) -> list[Source] | None:
-        """Discover anew. Give the edited sources if all else is as it was, which is the usual save, or else None.
+    def discovery(self, settings: Settings, changed: frozenset[Path] | None) -> Discovery:
+        """A new round. It covers the paths of any that is still open, so it can stand in for that one."""
+        if self._open_rounds and changed is not None:
+            earlier = self._open_rounds[-1].changed
+            changed = None if earlier is None else changed | earlier
+        self._open_rounds.append(discovery := Discovery(self._plugins, self._host, settings, changed))
+        return discovery
 
-        `only_cells` says that nothing but files in the components folder can have changed.
-        """
-        before, failures = self.discovered, self._failures
-        self._discover(settings, changed)
-        if only_cells and len(before) == len(self.discovered) and failures == self._failures:
-            edits = list(compress(zip(before, self.discovered, strict=True), map(is_not, before, self.discovered)))
-            edits = [(old, new) for old, new in edits if old != new]
-            if all(self._is_same_place(old, new) for old, new in edits):
-                self.selection.sources.update((new.origin, new) for _, new in edits)
-                return [new for _, new in edits]
+    def take(self, discovery: Discovery, settings: Settings, news: News) -> Update:
+        """Take what a round has found, unless a later one has overtaken it."""
+        before, failures, shared_names = self.discovered, self.failures, self.selection.shared_names
+        if discovery in self._open_rounds:
+            del self._open_rounds[: self._open_rounds.index(discovery) + 1]
+            self._by_plugin |= {name: found for name, found in discovery.found.items() if found is not None}
+            self.discovered, self.failures = [], discovery.failures
+            for name in discovery.found:
+                self.discovered += self._by_plugin.get(name, ())
+        changed = discovery.changed
+        is_save = changed and all(path.is_relative_to(settings.components_dir) for path in changed)
+        if is_save and not any(news) and failures == self.failures and (edited := self._edited(before)) is not None:
+            self.selection.sources.update((source.origin, source) for source in edited)
+            return Update(edited)
         self.selection = select(self.discovered, settings)
-        return None
+        return Update(
+            self.selection.sources.values(),
+            complete=True,
+            new_policies=news.policies or changed is None or shared_names != self.selection.shared_names,
+            new_packages=news.packages,
+            retry_failures=changed is None,
+        )
 
-    def _is_same_place(self, old: Source, new: Source) -> bool:
-        if _place(old) != _place(new) or new.kind != "folder" or new.name in BUILTIN_SOURCES:
-            return False
-        return self.selection.sources.get(old.origin) == old
+    def _edited(self, before: list[Source]) -> list[Source] | None:
+        """The edited sources, if a new selection would choose as the last did. That is the usual save."""
+        if len(before) != len(self.discovered):
+            return None
+        pairs = compress(zip(before, self.discovered, strict=True), map(is_not, before, self.discovered))
+        edits = [(old, new) for old, new in pairs if old != new]
+        return [new for _, new in edits] if all(self._keeps_its_place(old, new) for old, new in edits) else None
 
-    def _discover(self, settings: Settings, changed: frozenset[Path] | None) -> None:
-        self._failures = []
-        discovered: list[Source] = []
-        for name, discover in self._discoverers.items():
-            try:
-                found: list[Source] = []
-                for answer in discover(settings=settings, host=self._host, changed=changed):
-                    found += answer
-                if not {*map(type, found)} <= {Source}:
-                    raise TypeError("cellhost_discover must give Source objects")
-                self._by_plugin[name] = found
-            except Exception as error:
-                self._failures.append(LoadError(f"plugin {name}", "discover", self._plugins.blame(error)))
-            discovered += self._by_plugin.get(name, ())
-        self.discovered = discovered
+    def _keeps_its_place(self, old: Source, new: Source) -> bool:
+        same = _selected_by(old) == _selected_by(new) and new.name not in BUILTIN_SOURCES
+        return same and self.selection.sources.get(old.origin) == old

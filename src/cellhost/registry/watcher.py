@@ -12,9 +12,10 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
-from cellhost.discovery.folder import may_affect
+from cellhost.discovery.layout import may_affect
 from cellhost.registry.polling import Poller
 from cellhost.settings.model import Settings
+from cellhost.settings.variables import ENV_FILE
 from cellhost.system.files import signature
 
 _POLL_SECONDS = 2.0
@@ -42,18 +43,19 @@ class Watcher(events.FileSystemEventHandler):
         self, settings: Settings, sync: Callable[[set[Path]], None], other_files: Callable[[], list[str]]
     ) -> None:
         self._components = settings.components_dir
-        self._settings_file = settings.file
+        self._settings_files = (settings.file, settings.home / ENV_FILE)
         self._sync = sync
         self._wake = threading.Condition()
         self._due: dict[Path, float] = {}
         self._stopped = False
         self._observer = Observer()
-        self._watch: tuple[tuple[int, ...], ObservedWatch | None] = ((), None)
+        self._home = settings.home
+        self._watches: dict[Path, tuple[tuple[int, ...], ObservedWatch | None]] = {}
+        """Each folder's identity when it was last seen, and its watch."""
         self._thread = threading.Thread(target=self._run, name="cellhost-watcher", daemon=True)
         self._poller = Poller(settings, other_files)
         self._observer.start()
-        self._schedule(settings.home, recursive=False)
-        self._watch_components()
+        self._renew_watches()
 
     def start(self) -> None:
         """Begin to report. What has changed since construction is reported too."""
@@ -81,7 +83,7 @@ class Watcher(events.FileSystemEventHandler):
             self._note(path, delays.get(event.event_type, _UNCLOSED_SECONDS))
 
     def _note(self, path: Path, delay: float) -> None:
-        if path == self._settings_file or may_affect(self._components, path):
+        if path in self._settings_files or may_affect(self._components, path):
             with self._wake:
                 self._due[path] = monotonic() + delay
                 if not delay or len(self._due) == 1:
@@ -113,27 +115,28 @@ class Watcher(events.FileSystemEventHandler):
         return None
 
     def _report(self, paths: set[Path]) -> None:
-        self._watch_components()
+        self._renew_watches()
         self._poller.note(map(str, paths))
         self._sync(paths)
 
     def _poll(self) -> None:
-        self._watch_components()
-        changes = self._poller.changes(watched=self._watch[1] is not None)
+        self._renew_watches()
+        changes = self._poller.changes(watched=self._watches[self._components][1] is not None)
         with self._wake:
             for path, exists in changes.items():
                 self._due.setdefault(Path(path), monotonic() + (_UNCLOSED_SECONDS if exists else _VANISHED_SECONDS))
 
-    def _watch_components(self) -> None:
-        """A watch dies with its folder, so a new folder needs a new one."""
-        identity, watch = self._watch
-        now = signature(self._components)[3:]
-        if now == identity and (watch is None or all(emitter.is_alive() for emitter in self._observer.emitters)):
-            return
-        if watch:
-            with contextlib.suppress(KeyError, OSError):
-                self._observer.unschedule(watch)
-        self._watch = (now, self._schedule(self._components, recursive=True) if now else None)
+    def _renew_watches(self) -> None:
+        """A watch dies with its folder, so a new folder needs a new one, even if it has the old one's inode."""
+        dead = {emitter.watch for emitter in self._observer.emitters.copy() if not emitter.is_alive()}
+        for folder in (self._home, self._components):
+            identity, watch = self._watches.get(folder, (None, None))
+            if (now := signature(folder)[3:]) == identity and watch not in dead:
+                continue
+            if watch:
+                with contextlib.suppress(KeyError, OSError):
+                    self._observer.unschedule(watch)
+            self._watches[folder] = now, self._schedule(folder, recursive=folder == self._components) if now else None
 
     def _schedule(self, folder: Path, recursive: bool) -> ObservedWatch | None:
         try:

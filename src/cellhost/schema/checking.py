@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from cellhost.errors import CallError, did_you_mean, shorten
-from cellhost.records.specs import Schema
-from cellhost.schema.coercion import mend, types_of, without_blanks
-from cellhost.schema.portable import json_type, map_subschemas, portable
+from cellhost.records.specs import CommandSpec, Schema
+from cellhost.schema.assertions import strict_validator, without_patterns
+from cellhost.schema.coercion import coerce, types_of, without_blanks
+from cellhost.schema.portable import json_type, portable
 from cellhost.schema.shortcut import plainly_fits
 
 if TYPE_CHECKING:
@@ -21,53 +22,44 @@ _MAX_FAULTS = 5
 
 
 class Checker:
-    def __init__(self, command: str, schema: Schema, siblings: Container[str] = ()) -> None:
-        self._command = command
-        self._schema = _without_patterns(portable(schema))
+    def __init__(self, command: CommandSpec, siblings: Container[str] = ()) -> None:
+        self._command = command.name
+        self._schema = without_patterns(portable(command.schema or {}))
+        self._added = command.added
         self._siblings = siblings
-        self._plainly_fits = plainly_fits(self._schema)
+        self._plainly_fits = plainly_fits(False if self._added else self._schema)
 
     def checked(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The arguments, mended if need be. Raises `invalid_arguments` if they still don't fit."""
+        """The arguments, coerced if need be. Raises `invalid_arguments` if they still don't fit."""
         if self._plainly_fits(arguments):
             return arguments
-        mended = self.mended(arguments)
-        if not self.accepts(mended):
-            raise CallError("invalid_arguments", f"Invalid arguments for {self._command}: {self.faults(mended)}")
-        return mended
+        coerced = self.coerced(arguments)
+        if not self.accepts(coerced):
+            raise CallError("invalid_arguments", f"Invalid arguments for {self._command}: {self.faults(coerced)}")
+        return coerced
 
     def without_blanks(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return without_blanks(arguments, self._schema, self._siblings)
 
-    def mended(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        mended: dict[str, Any] = mend(self.without_blanks(arguments), self._schema)
-        return mended
+    def coerced(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        coerced: dict[str, Any] = coerce(self.without_blanks(arguments), self._schema)
+        return coerced
 
     def accepts(self, arguments: dict[str, Any]) -> bool:
-        return self._plainly_fits(arguments) or self._validator.is_valid(arguments)
+        return self._plainly_fits(arguments) or all(validator.is_valid(arguments) for validator in self._validators)
 
     def faults(self, arguments: dict[str, Any]) -> str:
-        errors = islice(self._validator.iter_errors(arguments), _MAX_FAULTS * 4)
-        sentences = dict.fromkeys(sentence for error in errors for sentence in _explain(error))
+        errors = (error for validator in self._validators for error in validator.iter_errors(arguments))
+        sentences = dict.fromkeys(sentence for error in islice(errors, _MAX_FAULTS * 4) for sentence in _explain(error))
         return " ".join(islice(sentences, _MAX_FAULTS))
 
     @cached_property
-    def _validator(self) -> "Validator":
+    def _validators(self) -> "list[Validator]":
         from jsonschema import Draft202012Validator
         from referencing import Registry
 
-        return Draft202012Validator(self._schema, registry=Registry())
-
-
-def _without_patterns(schema: Schema) -> Schema:
-    """A cell's regular expression could spin for ever, so only its worker may run one."""
-    dropped = {"pattern", "patternProperties"}
-    if "patternProperties" in schema:
-        dropped |= {"additionalProperties", "unevaluatedProperties"}
-    kept = {keyword: value for keyword, value in schema.items() if keyword not in dropped}
-    if "oneOf" in kept and "anyOf" not in kept and "pattern" in repr(kept["oneOf"]):
-        kept["anyOf"] = kept.pop("oneOf")  # Without their patterns, several branches may match.
-    return map_subschemas(kept, _without_patterns)
+        plain = Draft202012Validator(self._schema, registry=Registry())
+        return [plain, strict_validator(self._added)] if self._added else [plain]
 
 
 def _explain(error: "ValidationError") -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Mends a value that misses its schema, where it has only one reading."""
+"""Coerces a value that misses its schema, where it has only one reading."""
 
 from collections.abc import Container
 from typing import Any
@@ -39,7 +39,7 @@ def without_blanks(arguments: dict[str, Any], schema: Schema, siblings: Containe
     return {name: value for name, value in arguments.items() if not is_blank(name, value)}
 
 
-def mend(value: Any, schema: Schema | bool) -> Any:
+def coerce(value: Any, schema: Schema | bool) -> Any:
     if not isinstance(schema, dict):
         return value
     wanted = types_of(schema)
@@ -51,12 +51,12 @@ def mend(value: Any, schema: Schema | bool) -> Any:
         return value
     if branches := schema.get("anyOf") or schema.get("oneOf"):
         matching = [branch for branch in branches if json_type(value) in types_of(branch)]
-        value = mend(value, matching[0]) if len(matching) == 1 else value
+        value = coerce(value, matching[0]) if len(matching) == 1 else value
     if isinstance(value, list):
         positions, rest = schema.get("prefixItems", ()), schema.get("items", True)
-        return [mend(item, positions[at] if at < len(positions) else rest) for at, item in enumerate(value)]
+        return [coerce(item, positions[at] if at < len(positions) else rest) for at, item in enumerate(value)]
     properties, rest = schema.get("properties", {}), schema.get("additionalProperties", True)
-    return {name: mend(item, properties.get(name, rest)) for name, item in without_blanks(value, schema).items()}
+    return {name: coerce(item, properties.get(name, rest)) for name, item in without_blanks(value, schema).items()}
 
 
 def _read_text(text: str, wanted: frozenset[str]) -> Any:

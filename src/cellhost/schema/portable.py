@@ -84,6 +84,10 @@ def portable(schema: Schema) -> Schema:
             return rewrite(target | node, (*open_references, reference), depth + 1)
         if isinstance(node.get("items"), list):  # A tuple, as drafts before 2020-12 wrote it.
             node["prefixItems"] = node.pop("items")
+            node |= {"items": node.pop("additionalItems")} if "additionalItems" in node else {}
+        for name, rule in node.pop("dependencies", {}).items():  # Those drafts' name for both of these.
+            keyword = "dependentRequired" if isinstance(rule, list) else "dependentSchemas"
+            node[keyword] = node.get(keyword, {}) | {name: rule}
         return _complete(map_subschemas(node, lambda child: rewrite(child, open_references, depth + 1)))
 
     return rewrite(schema, ("#",), 0)

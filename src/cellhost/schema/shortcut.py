@@ -38,7 +38,7 @@ _UNDERSTOOD = {
 
 
 def plainly_fits(schema: Schema | bool) -> Test:
-    """A test that passes only values which the schema accepts and mending would leave alone."""
+    """A test that passes only values which the schema accepts and coercion would leave alone."""
     if isinstance(schema, bool):
         return lambda value: schema
     rules, kind = schema.keys() - _NOTES, schema.get("type")

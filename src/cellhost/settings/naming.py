@@ -2,7 +2,14 @@
 
 from cellhost.records.sources import CellInfo
 from cellhost.records.specs import CommandSpec
-from cellhost.settings.model import Settings
+from cellhost.settings.model import Settings, source_name
+
+
+def sources_with_rights(settings: Settings) -> dict[str, str]:
+    """Each source that the settings give rights to, with the key that does."""
+    sandbox = settings.sandbox
+    keys = {"cells": [*settings.cells], "sandbox.grants": [*sandbox.grants], "sandbox.whitelist": [*sandbox.whitelist]}
+    return {source_name(name): key for key, names in keys.items() for name in names}
 
 
 def listing_of(cell: CellInfo) -> str:

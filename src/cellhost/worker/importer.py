@@ -6,7 +6,7 @@ import linecache
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -82,10 +82,7 @@ class SourceImporter:
             return file.read()
 
     def get_resource_reader(self, fullname: str) -> Any:
-        from importlib.resources.readers import FileReader
-
-        loader: Any = SimpleNamespace(path=sys.modules[fullname].__file__)
-        return FileReader(loader)
+        return SourceFileLoader(fullname, sys.modules[fullname].__file__ or "").get_resource_reader(fullname)
 
     def exec_module(self, module: ModuleType) -> None:
         spec = module.__spec__

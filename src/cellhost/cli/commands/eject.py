@@ -1,6 +1,7 @@
 import click
 
 from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
+from cellhost.cli.output import echo
 from cellhost.discovery.builtin import BUILTIN_CELLS
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.settings.editing import edit_settings
@@ -20,7 +21,7 @@ def command(name: str) -> None:
     host = open_host(approve=ask_except_installs())
     require_trust(host)
     components = host.settings.components_dir
-    source = next(source for source in host.sources() if (source.kind, source.name) == ("builtin", stem))
+    source = next(source for source in host.sources() if source.built_in and source.name == stem)
     copies = {components / path: content for path, content in source.files.items()}
     clashes = [str(path) for path, content in copies.items() if path.exists() and path.read_bytes() != content]
     # The whitelist goes by name, so anything else of that name would come to be trusted.
@@ -34,4 +35,6 @@ def command(name: str) -> None:
         path.write_bytes(content)
     entry = f"components/{stem}.py" if f"{stem}.py" in source.files else f"components/{stem}"
     edit_settings(host.home, lambda editor: editor.update_list(["sandbox", "whitelist"], add=[entry]))
-    click.echo(f"{entry} is yours to edit, and runs in the host. Delete it to get the built-in back.")
+    echo(f"{entry} is yours to edit, and runs in the host. Delete it to get the built-in back.")
+    if helpers := sorted({path.partition("/")[0] for path in source.files} - {stem, f"{stem}.py"}):
+        echo(f"The helpers that it imports were copied too: {', '.join(helpers)}.")

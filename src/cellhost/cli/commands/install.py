@@ -1,6 +1,7 @@
 import click
 
 from cellhost.cli.hosting import find_source, open_host
+from cellhost.cli.output import echo
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import CellhostError
 from cellhost.records.calls import Answer, Approval
@@ -21,4 +22,4 @@ def command(name: str) -> None:
     source = find_source(host, name)
     if errors := [str(error) for error in host.errors() if error.source == source.origin]:
         raise CellhostError(" ".join(errors))
-    click.echo(f"{source.origin} has its packages: {', '.join(source.requirements) or 'it declares none'}.")
+    echo(f"{source.origin} has its packages: {', '.join(source.requirements) or 'it declares none'}.")

@@ -5,29 +5,12 @@ from string import Template
 
 import click
 
-from cellhost.authoring.templates import cell_name_for, class_name_for
+from cellhost.authoring.templates import cell_name_for, class_name_for, render_greeter
 from cellhost.cli.hosting import home_folder
+from cellhost.cli.output import echo
 from cellhost.errors import CellhostError
 from cellhost.settings.grants import cellhost_command
 
-_CELL = '''\
-from cellhost import BaseCell
-
-
-class $class_name(BaseCell):
-    """Says hello. The model reads this, so say what the tool is for."""
-
-    cell_name = "$cell"
-
-    def _cmd_greet(self, name: str, excited: bool = True) -> dict[str, str]:
-        """Greet someone.
-
-        Args:
-            name: Who to greet.
-            excited: Whether to end with an exclamation mark.
-        """
-        return {"greeting": f"Hello, {name}{'!' if excited else '.'}"}
-'''
 _PROJECT = """\
 [build-system]
 requires = ["hatchling"]
@@ -73,14 +56,14 @@ def command(name: str, package: bool) -> None:
     words = {"package": module.replace("_", "-"), "module": module, "cell": cell, "class_name": class_name}
     if package:
         root = Path(words["package"])
-        files = {"pyproject.toml": _PROJECT, "README.md": _README}
-        files |= {f"src/{module}/__init__.py": _CELL, f"tests/test_{cell}.py": _TEST}
-        _write(root, files, words, must_be_new=[root])
-        click.echo(f"Made {root}/. Try: cd {root} && pip install -e . pytest && pytest")
+        texts = {"pyproject.toml": _PROJECT, "README.md": _README, f"tests/test_{cell}.py": _TEST}
+        files = {path: Template(text).substitute(words) for path, text in texts.items()}
+        _write(root, files | {f"src/{module}/__init__.py": render_greeter(cell)}, must_be_new=[root])
+        echo(f"Made {root}/. Try: cd {root} && pip install -e . pytest && pytest")
     else:
         root = (home := home_folder()) / "components"
-        _write(root, {f"{cell}.py": _CELL}, words, must_be_new=[root / f"{cell}.py", root / cell])
-        click.echo(f"Made components/{cell}.py. Try: {cellhost_command(home, 'call', f'{cell}.greet', 'name=Ada')}")
+        _write(root, {f"{cell}.py": render_greeter(cell)}, must_be_new=[root / f"{cell}.py", root / cell])
+        echo(f"Made components/{cell}.py. Try: {cellhost_command(home, 'call', f'{cell}.greet', 'name=Ada')}")
 
 
 def _is_taken(module: str) -> bool:
@@ -88,10 +71,10 @@ def _is_taken(module: str) -> bool:
     return keyword.iskeyword(module) or bool((found := find_spec(module)) and found.origin)
 
 
-def _write(root: Path, files: dict[str, str], words: dict[str, str], must_be_new: list[Path]) -> None:
+def _write(root: Path, files: dict[str, str], must_be_new: list[Path]) -> None:
     for path in must_be_new:
         if path.exists() or path.is_symlink():
             raise CellhostError(f"{path} is there already.")
-    for relative, template in files.items():
+    for relative, text in files.items():
         (root / relative).parent.mkdir(parents=True, exist_ok=True)
-        (root / relative).write_text(Template(template).substitute(words), "utf-8")
+        (root / relative).write_text(text, "utf-8")

@@ -2,7 +2,7 @@ import click
 
 from cellhost.authoring.whitelist import add_to_whitelist, remove_from_whitelist
 from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
-from cellhost.cli.output import json_option, print_json, show, table
+from cellhost.cli.output import echo, json_option, print_json, show, table
 from cellhost.discovery.builtin import BUILTIN_CELLS
 
 
@@ -32,7 +32,7 @@ def add(name: str) -> None:
     host = open_host(approve=ask_except_installs())
     require_trust(host)
     add_to_whitelist(host, name)
-    click.echo(f"{name} now runs in the host, with no sandbox.")
+    echo(f"{name} now runs in the host, with no sandbox.")
 
 
 @command.command()
@@ -42,4 +42,4 @@ def remove(name: str) -> None:
     host = open_host(approve=ask_except_installs())
     require_trust(host)
     remove_from_whitelist(host, name)
-    click.echo(f"{name} is no longer whitelisted.")
+    echo(f"{name} is no longer whitelisted.")

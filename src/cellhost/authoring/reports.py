@@ -1,0 +1,98 @@
+"""Describes a host's cells and load errors to a model."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from cellhost.authoring.cells import CellHost
+from cellhost.discovery.layout import main_file
+from cellhost.discovery.syntax import source_text
+from cellhost.errors import CallError, Result, did_you_mean, shorten
+from cellhost.records.sources import CellInfo, LoadError
+from cellhost.settings.model import source_name
+
+_PREVIEW_CHARACTERS = 2000
+
+
+def matching(cells: Iterable[CellInfo], search: str) -> list[CellInfo]:
+    """Those with this text in their name, description or commands."""
+
+    def words(cell: CellInfo) -> str:
+        return " ".join([cell.name, cell.spec.docstring, *(command.name for command in cell.spec.commands)])
+
+    return [cell for cell in cells if search.strip().casefold() in words(cell).casefold()]
+
+
+def listing(host: CellHost, cells: list[CellInfo], show_commands: bool, page: int, page_size: int) -> Result:
+    pages, errors = max(1, math.ceil(len(cells) / page_size)), host.errors()
+    return {
+        "components": [_summary(cell, show_commands) for cell in cells[(page - 1) * page_size : page * page_size]],
+        "total": len(cells),
+        "page": page,
+        "total_pages": pages,
+        "has_next": page < pages,
+        "has_prev": page > 1,
+        "components_dir": host.settings.components_dir,
+        "load_errors": listed(errors),
+        "error_count": len(errors),
+    }
+
+
+def details(name: str, cells: Mapping[str, CellInfo], errors: list[LoadError]) -> Result:
+    """All about the tool or the source with this name, whether it has loaded or not."""
+    source = source_name(name)
+    if cell := cells.get(name) or next((cell for cell in cells.values() if cell.source.name == source), None):
+        return _loaded(cell, [error for error in errors if error.source == cell.source.origin])
+    if own := [error for error in errors if source in (source_name(error.source), *error.source.split())]:
+        return {"name": name, "loaded": False, "has_issues": True, "load_errors": listed(own)}
+    message = f"There is no cell {shorten(name)!r}.{did_you_mean(name, cells)}"
+    return CallError("invalid_arguments", message, available=list(cells)).result
+
+
+def reloaded(before: Mapping[str, CellInfo], after: Mapping[str, CellInfo], errors: list[LoadError]) -> Result:
+    changes = {
+        "added": [cell for name, cell in after.items() if name not in before],
+        "removed": [cell for name, cell in before.items() if name not in after],
+        "updated": [cell for name, cell in after.items() if before.get(name, cell) != cell],
+    }
+    return {
+        "status": "ok",
+        "report": {
+            how: [{"name": cell.name, "class": cell.spec.class_name} for cell in cells]
+            for how, cells in changes.items()
+        },
+        "summary": ", ".join(f"{len(cells)} {how}" for how, cells in changes.items()),
+        "total_loaded": len(after),
+        "tools_registered": sum(not cell.unavailable for cell in after.values()),
+        "load_errors": listed(errors),
+    }
+
+
+def listed(errors: list[LoadError]) -> list[Result]:
+    return [{"file": error.source, "error": error.message, "error_type": error.stage} for error in errors]
+
+
+def _summary(cell: CellInfo, show_commands: bool) -> Result:
+    commands = {command.name: command.summary for command in cell.spec.commands}
+    return {
+        "name": cell.name,
+        "class": cell.spec.class_name,
+        "command_count": len(commands),
+        "source_file": cell.source.origin,
+        "has_help": True,  # The host gives one to a cell that has none.
+    } | ({"commands": commands} if show_commands else {})
+
+
+def _loaded(cell: CellInfo, errors: list[LoadError]) -> Result:
+    main = main_file(cell.source.name, cell.source.files)
+    warnings = [*cell.spec.warnings, *filter(None, [cell.unavailable, cell.load_error])]
+    return _summary(cell, show_commands=True) | {
+        "loaded": True,
+        "description": cell.spec.docstring,
+        "parameters": {command.name: command.schema for command in cell.spec.commands},
+        "confined": cell.confined,
+        "needs": cell.spec.needs,
+        "code_preview": shorten(source_text(cell.source.files[main]), _PREVIEW_CHARACTERS) if main else "",
+        "has_issues": bool(errors or warnings),
+        "warnings": warnings,
+        "load_errors": listed(errors),
+    }
