@@ -109,6 +109,8 @@ def test_patterns_are_globs_and_one_that_fits_nothing_says_so(home, file):
     assert "plain text" in file("insight", query="needle|pin")["note"]
     assert "Only definitions" in file("insight", path="src/tests/c.ts")["note"]
     assert "after 1 lines" in file("read", path="a.py", offset=5)["note"]
+    home.write(os.fsdecode(b"workspace/caf\xe9"), "")
+    assert "aren't UTF-8" in file("fs", action="list")["note"]
     assert not file("fs", action="mkdir", path="x", files={"a": ""})["success"]
 
 

@@ -60,7 +60,8 @@ ATTEMPTS = {
     ),
     "a worktree's config": (
         "",
-        "git worktree add -q w; git config extensions.worktreeConfig 1; git -C w config --worktree core.fsmonitor $EVIL",
+        "git worktree add -q w; cd w; git config extensions.worktreeConfig 1;"
+        "git config --worktree core.fsmonitor $EVIL",
         "cd w; git status",
     ),
     "a rebase's plan": (
@@ -129,6 +130,21 @@ def test_a_change_is_undone_while_its_command_runs_and_stays_so(home, workspace)
     assert hook.read_text() == "mine\n"
     hook.write_text("changed by hand\n")
     assert "undone" not in run(first, "true")
+
+
+def test_a_setting_cannot_be_passed_off_as_the_users_own(home, workspace):
+    host = home.host()
+    todo = ".git/rebase-merge/git-rebase-todo"
+    assert "undone" not in run(host, f"mkdir .git/rebase-merge; git config -f {todo} core.pager evil")
+    assert run(host, "git init -q sub; git -C sub config core.pager evil")["undone"]
+
+
+def test_a_child_that_is_left_behind_cannot_plant_again(home, workspace):
+    host = home.host()
+    for _ in range(5):
+        line = "setsid sh -c 'while :; do : > .git/hooks/pre-push; done' &> /dev/null & sleep 0.05"
+        run(host, line)
+        assert not (workspace / ".git/hooks/pre-push").exists()
 
 
 def test_file_refuses_what_git_would_run(workspace, file):

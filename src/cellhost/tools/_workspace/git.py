@@ -31,7 +31,7 @@ def is_git_dir(names: Collection[str]) -> bool:
 
 def is_hook(folder: str, path: str) -> bool:
     """Whether a path in a folder of hooks is a hook or a helper of one. Other folders may hold other scripts too."""
-    relative = os.path.relpath(path, folder)
+    relative = path.removeprefix(f"{folder}/")
     if os.path.basename(path).startswith(".") or path.endswith(".sample"):
         return False
     return folder.endswith(("/.git/hooks", "/.husky/_")) or bool(_HOOK.fullmatch(relative))
@@ -83,13 +83,24 @@ def content_of(path: str) -> bytes | None:
 
 def _hooks(path: str) -> Iterator[tuple[str, Role]]:
     folder = yield from _file(path, "hooks")
-    for parent, subfolders, names in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if is_hook(folder, os.path.join(parent, name))]
-        for hook in (os.path.join(parent, name) for name in sorted(names + subfolders)):
-            if is_hook(folder, hook) and (os.path.islink(hook) or not os.path.isdir(hook)):
+    pending = [folder]
+    for parent in pending:
+        for hook in (os.path.join(parent, name) for name in _names_in(parent)):
+            if not is_hook(folder, hook):
+                continue
+            if os.path.isdir(hook) and not os.path.islink(hook):
+                pending.append(hook)
+            else:
                 yield from _file(hook, "program")
     if folder.endswith("/.husky/_"):  # Husky's hooks each run their namesake in the folder above.
         yield from _hooks(os.path.dirname(folder))
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
 
 
 def _program(path: str) -> Iterator[tuple[str, Role]]:

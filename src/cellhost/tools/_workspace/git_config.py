@@ -31,7 +31,9 @@ _HARMLESS = re.compile(
     r"|diff\.(?:algorithm|renames|renamelimit|context|colormoved|noprefix|mnemonicprefix)|safe\.directory"
     r"|lfs\.repositoryformatversion|http\.postbuffer"
 )
-_SWITCHED_OFF = {("core.fsmonitor", "false"), ("core.pager", "cat")}
+_HARMLESS_VALUES = re.compile(
+    r"core\.fsmonitor\0false|core\.pager\0cat|submodule\.[^\0]+\.update\0(?:checkout|merge|rebase|none)"
+)
 
 
 class Setting(NamedTuple):
@@ -47,7 +49,7 @@ class Setting(NamedTuple):
     def is_harmless(self) -> bool:
         if self.name.endswith("url") and re.match(r"[\w+.-]*::|-", self.value):  # It names a helper program.
             return False
-        return bool(_HARMLESS.fullmatch(self.name)) or (self.name, self.value) in _SWITCHED_OFF
+        return bool(_HARMLESS.fullmatch(self.name) or _HARMLESS_VALUES.fullmatch(f"{self.name}\0{self.value}"))
 
 
 def settings_in(content: bytes) -> Iterator[Setting]:
@@ -55,7 +57,7 @@ def settings_in(content: bytes) -> Iterator[Setting]:
     section = header = ""
     for token in _TOKEN.finditer(content.decode("latin-1")):
         if token["section"]:
-            subsection = "" if token["subsection"] is None else f".{token['subsection']}"
+            subsection = "" if token["subsection"] is None else "." + re.sub(r"\\(.)", r"\1", token["subsection"])
             section, header = token["section"].lower() + subsection, token[0]
         elif token["key"]:
             value = "true" if token["value"] is None else _unquoted(token["value"])

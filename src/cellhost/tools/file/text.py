@@ -20,7 +20,7 @@ BYTE_ORDER_MARK = "\ufeff"
 _PIECE_CHARACTERS = 1 << 16
 _SNIFF_BYTES = 8192
 _HIT_CHARACTERS = 200
-_UNDECODED = re.compile("[\udc80-\udcff]")
+UNDECODED = re.compile("[\udc80-\udcff]")
 _WIDE_MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
@@ -34,7 +34,7 @@ _HEADING = re.compile(r"(#{1,6}) (.+)")
 
 class BinaryFileError(CallError):
     def __init__(self) -> None:
-        message = "The file is binary. Try `shell`, or if it is UTF-16 text, set `encoding` to utf-16-le or utf-16-be."
+        message = "The file has a null byte, so it counts as binary. Try `shell`, or for UTF-16 text set `encoding`."
         super().__init__("invalid_arguments", message)
 
 
@@ -162,7 +162,7 @@ class Text:
             raise EncodingError(self._codec, str(getattr(error, "reason", error))) from None
 
     def _fault_in(self, text: str, first_line: int) -> EncodingError | None:
-        if text.isascii() or not (found := _UNDECODED.search(text)):
+        if text.isascii() or not (found := UNDECODED.search(text)):
             return None
         line = first_line + text.count("\n", 0, found.start()) + 1
         return EncodingError(self._codec, f"line {line} has the byte 0x{ord(found[0]) & 0xFF:02x}")
@@ -177,4 +177,4 @@ def _around(block: str, position: int) -> str:
 
 def _excerpt(text: str) -> str:
     """Bytes that didn't decode are spelt out."""
-    return _UNDECODED.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", shorten(text, _HIT_CHARACTERS))
+    return UNDECODED.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", shorten(text, _HIT_CHARACTERS))

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from cellhost import CallError
 
 from .places import Place, Places
-from .text import Checkpoint, Result
+from .text import UNDECODED, Checkpoint, Result
 
 _GENERATED = {
     *(".git", ".hg", ".svn", ".jj"),
@@ -57,8 +57,9 @@ class Walk:
         self._places = places
         self._checkpoint = checkpoint
         self._counts = Counter[str]()
-        self._examples: dict[str, list[str]] = defaultdict(list)
+        self._examples: dict[str, dict[str, str]] = defaultdict(dict)
         self._seen = self._matched = 0
+        self._has_undecodable_name = False
 
     def files(self, folder: Place) -> Iterator[Place]:
         def is_generated(name: str) -> bool:
@@ -80,22 +81,27 @@ class Walk:
         is_match = self.glob.matches(path) and path.name.lower().endswith(self._suffixes or "")
         self._seen += 1
         self._matched += is_match
+        self._has_undecodable_name |= is_match and bool(UNDECODED.search(str(path)))
         return is_match
 
     def skip(self, place: Place, reason: str) -> None:
         self._counts[reason] += 1
-        if self._counts[reason] <= _EXAMPLES:
-            self._examples[reason].append(self._places.shown(place))
+        # One of each generated name, lest many __pycache__ hide a node_modules.
+        examples, key = self._examples[reason], place.path.name if reason == "name" else str(place.path)
+        if key not in examples and (reason == "name" or len(examples) < _EXAMPLES):
+            examples[key] = self._places.shown(place)
 
     def account(self) -> Result:
         """What a result must add, so that it never passes for more complete than it is."""
         skipped = [
-            {"why": _REASONS[reason], "count": count, "paths": self._examples[reason]}
+            {"why": _REASONS[reason], "count": count, "paths": list(self._examples[reason].values())}
             for reason, count in self._counts.items()
         ]
         result: Result = {"skipped": skipped} if skipped else {}
         if self._seen and not self._matched:
             result["note"] = f"None of the {self._seen} names under `path` fits `pattern` and `ext`."
+        if self._has_undecodable_name:
+            result["note"] = "Some names aren't UTF-8, and show a ? in place of a byte. Only `shell` can reach those."
         return result
 
 

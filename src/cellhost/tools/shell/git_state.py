@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import PurePath
 
 import msgspec
+from msgspec.structs import replace
 
 from cellhost import CallError
 from cellhost.toolkit.paths import Root
@@ -28,6 +29,8 @@ class Entry(msgspec.Struct, frozen=True):
     """A link's target. None for a file that is too large, or special."""
     stamp: tuple[int, ...] = ()
     """What tells one such file from another."""
+    roles: frozenset[git.Role] = frozenset()
+    """What git takes it for. Text that is harmless in one role needn't be in another."""
 
     @property
     def meaning(self) -> object:
@@ -39,8 +42,11 @@ Entries = dict[bytes, Entry]
 
 
 def record(workspace: Root, repositories: Iterable[str]) -> Entries:
-    entries = ((path, _entry_at(path)) for path, role in _control_paths(workspace, repositories) if role != "hooks")
-    return {os.fsencode(path): entry for path, entry in entries if entry}
+    entries: Entries = {}
+    for path, role in (found for repository in repositories for found in _control_paths(workspace, repository)):
+        if role != "hooks" and (entry := entries.get(key := os.fsencode(path)) or _entry_at(path)):
+            entries[key] = replace(entry, roles=entry.roles | {role})
+    return entries
 
 
 class Restorer:
@@ -52,11 +58,22 @@ class Restorer:
     def __init__(self, workspace: Root, entries: Entries) -> None:
         self._workspace = workspace
         self._before = {os.fsdecode(path): entry for path, entry in entries.items()}
-        self._known = {(os.path.basename(path), entry.meaning) for path, entry in self._before.items()}
+        self._known = {
+            (os.path.basename(path), role, entry.meaning)
+            for path, entry in self._before.items()
+            for role in entry.roles
+        }
 
     def restore(self, repositories: Iterable[str]) -> Iterator[str]:
         """Gives a sentence for each change."""
-        for path, role in _control_paths(self._workspace, repositories):
+        for repository in repositories:
+            try:
+                yield from self._restore(repository)
+            except Exception as error:  # One strange repository mustn't shield the others.
+                yield f"{repository} COULD NOT BE CHECKED ({error!r}). Tell the user before they run git."
+
+    def _restore(self, repository: str) -> Iterator[str]:
+        for path, role in _control_paths(self._workspace, repository):
             if role == "hooks":
                 for hook, before in self._before.items():
                     # Elsewhere hooks may be tracked, and a checkout may fairly remove them.
@@ -67,11 +84,15 @@ class Restorer:
 
     def _check(self, path: str, role: git.Role, now: Entry | None) -> Iterator[str]:
         before = self._before.get(path)
-        if now and (now.meaning == before.meaning if before else (os.path.basename(path), now.meaning) in self._known):
+        if before and role not in before.roles and "link" not in (role, *before.roles):
+            before = None
+        if now and before and now.meaning == before.meaning:
+            return
+        if now and not before and (os.path.basename(path), role, now.meaning) in self._known:
             return
         if not now and before and not self._risky(path, before.content or b""):
             return
-        if not now or now.content is None or role in ("program", "link"):
+        if not now or now.content is None or (before and "link" in before.roles) or role in ("program", "link"):
             yield self._put(path, before, "was added" if not before else "was changed" if now else "was removed")
         elif role == "pointer":
             if not self._is_inside(git.target_of(path, now.content)):
@@ -79,7 +100,7 @@ class Restorer:
         elif role == "todo":
             allowed = _EXEC.findall(before.content or b"") if before else []
             if (content := _EXEC.sub(lambda line: line[0] * (line[0] in allowed), now.content)) != now.content:
-                yield self._put(path, msgspec.structs.replace(now, content=content), "had commands to run")
+                yield self._put(path, replace(now, content=content), "had commands to run")
         else:
             yield from self._check_config(path, before, now)
 
@@ -87,8 +108,8 @@ class Restorer:
         """Harmless changes stay."""
         old, new = ((entry and entry.content) or b"" for entry in (before, now))
         was, found = self._risky(path, old), self._risky(path, new)
-        earlier = [old] if before else [entry.content or b"" for entry in self._before.values()]
-        allowed = {pair for content in earlier for pair in _pairs(settings_in(content))}
+        earlier = [before] if before else [entry for entry in self._before.values() if "config" in entry.roles]
+        allowed = {pair for entry in earlier for pair in _pairs(settings_in(entry.content or b""))}
         added = [setting for setting in found if (setting.name, setting.value) not in allowed]
         if not before or [pair for pair in _pairs(found) if pair in allowed] == _pairs(was):
             if not added:
@@ -101,7 +122,7 @@ class Restorer:
             content = old
         changed = set(_pairs(added)) | (set(_pairs(was)) - set(_pairs(found)))
         what = ", ".join(sorted({name[:80] or "its syntax" for name, _ in changed})[:10]) or "its order"
-        yield self._put(path, msgspec.structs.replace(now, content=content), f"had a change to {what}")
+        yield self._put(path, replace(now, content=content), f"had a change to {what}")
 
     def _risky(self, path: str, content: bytes) -> list[Setting]:
         def leads_out(setting: Setting) -> bool:
@@ -131,10 +152,9 @@ class Restorer:
         return f"{relative} {what}." + (f" That version is kept as {aside}." if existed else "") + lack
 
 
-def _control_paths(workspace: Root, repositories: Iterable[str]) -> Iterator[tuple[str, git.Role]]:
+def _control_paths(workspace: Root, repository: str) -> Iterator[tuple[str, git.Role]]:
     inside = f"{workspace.folder}/"
-    for repository in repositories:
-        yield from ((path, role) for path, role in git.control_paths(repository) if f"{path}/".startswith(inside))
+    return ((path, role) for path, role in git.control_paths(repository) if f"{path}/".startswith(inside))
 
 
 def _entry_at(path: str) -> Entry | None:

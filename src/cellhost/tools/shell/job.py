@@ -99,7 +99,8 @@ class Job:
         } | ({"queued": True} if self._started is None else {})
 
     def result(self) -> Result:
-        result, notes = {"success": True} | self.status(), []
+        result = {"success": True} | self.status()
+        notes: list[str] = []
         with self._lock:
             for output in self._outputs:
                 excerpt = output.excerpt()

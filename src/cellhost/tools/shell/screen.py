@@ -68,15 +68,15 @@ class Screen:
         return whole
 
     def _print(self, text: str) -> None:
-        first, *lines = text.split("\n")
-        self._overwrite(first)
-        for number, line in enumerate(lines):
-            if self._row == len(self._rows) - 1:
-                self._rows += lines[number:]
-                self._row, self._column = len(self._rows) - 1, len(lines[-1])
-                break
+        line, line_end, rest = text.partition("\n")
+        self._overwrite(line)
+        while line_end and self._row < len(self._rows) - 1:
             self._row, self._column = self._row + 1, 0
+            line, line_end, rest = rest.partition("\n")
             self._overwrite(line)
+        if line_end:
+            self._rows += rest.rsplit("\n", _ROWS)  # What this leaves in one piece is settled at once.
+            self._row, self._column = len(self._rows) - 1, len(self._rows[-1])
         if self._column > _COLUMNS:
             self._settle_all()
         elif (above := len(self._rows) - _ROWS) > 0:
