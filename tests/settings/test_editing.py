@@ -88,7 +88,10 @@ def test_the_mode_and_a_symlink_survive(home, tmp_path):
     assert (real.read_text(), real.stat().st_mode & 0o777) == ("# mine\ndisabled_components:\n  - a\n", 0o600)
 
 
-@pytest.mark.parametrize("text", ["sandbox: [", "enabled_components: &same [b]\ndisabled_components: *same"])
+@pytest.mark.parametrize(
+    "text",
+    ["sandbox: [", "enabled_components: &same [b]\ndisabled_components: *same", "<<: {disabled_components: [b]}"],
+)
 def test_a_file_that_cant_be_changed_safely_is_left_alone(home, text):
     file = home.settings(text)
     with pytest.raises(SettingsError):

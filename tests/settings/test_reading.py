@@ -64,6 +64,16 @@ def test_a_cells_config_is_read_as_it_was_typed():
         ("workspace: ${HOME}/work", "works only under"),
         ("workspace: ~nobody-here", "names no user"),
         ("home: /", "unknown key"),
+        ("cells: {a: {}, components/a.py: {}}", "a is already set, by another spelling"),
+        ("```yaml\ncells: {}\n```", "line 1: this is a Markdown fence"),
+        ("trusted: true", "unknown key"),
+        ("sandbox: {grants: {a: {timeout: 99999999999}}}", "at most 100,000,000"),
+        ("sandbox:\n\xa0\xa0timeout: 5", "line 2: there is an invisible no-break space (U+00A0)"),
+        ("sandbox:\n  timeout:\xa05\n  max_workers: 2", "line 2: there is an invisible no-break space"),
+        ("cells:\n  a:\n    units:\xa0metric", "line 3: there is an invisible no-break space"),
+        ("model:\n  name: qwen3\u200b", "line 2: there is an invisible zero width space"),
+        ("cells: {a: {units:metric}}", "write a colon and a space"),
+        ("cells: {a: {b: !!bool x}}", "Put it in quotes"),
         ("cells: &a {b: *a}", "Does an alias repeat itself?"),
         ("cells: {a: {b: !!python/name:os.system x}}", "line 1"),
         ("cells: " + "[" * 100_000, "nest"),
@@ -77,6 +87,33 @@ def test_a_fault_gives_its_key_and_line(home, content, words):
     with pytest.raises(SettingsError, match=r"^settings\.yaml") as raised:
         Host(home.path)
     assert words in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "cells: {a: {api_key:TOKEN}}",
+        "cells: {api_key=TOKEN}",
+        "model: {api_key TOKEN}",
+        "model: {TOKEN}",
+        "cells: {TOKEN: 5}",
+        "cells: {a: {TOKEN: 1, TOKEN: 2}}",
+        "cells: {a: {key: !!int TOKEN}}",
+        "cells: {a: {key: *TOKEN}}",
+        "sandbox:\n  timeout: 30\n    TOKEN",
+        "model: {max_steps: TOKEN}",
+        "mcp_servers:\n  a:\n    args: --token, TOKEN",
+        "sandbox:\n  grants:\n    a:\n      env: KEY=TOKEN, OTHER",
+    ],
+)
+def test_a_slip_never_quotes_a_token(content):
+    with pytest.raises(SettingsError, match="line") as raised:
+        parse(content.replace("TOKEN", "sk-9fK2xQ7mZ4pL8w"), HOME)
+    assert "9fK2" not in str(raised.value)
+
+
+def test_a_no_break_space_within_text_or_a_comment_is_kept():
+    assert parse("cells: # a\xa0\n  a: {b: 5\xa0kg, c: '\xa0'}", HOME).cells == {"a": {"b": "5\xa0kg", "c": "\xa0"}}
 
 
 def test_names_that_match_nothing_are_told(home):

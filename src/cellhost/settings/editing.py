@@ -1,6 +1,6 @@
 """Changes settings.yaml by splicing its text, so that comments, order and line ends stay as they were."""
 
-import json
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -106,9 +106,10 @@ class SettingsEditor:
         node = compose(self._body)
         for key in keys:
             pairs = node.value if isinstance(node, yaml.MappingNode) else []
-            if not (
-                pair := next((pair for pair in pairs if key in (pair[0].value, source_name(str(pair[0].value)))), None)
-            ):
+            pair = next((pair for pair in pairs if key in (pair[0].value, source_name(str(pair[0].value)))), None)
+            if not pair and any(other.tag.endswith(":merge") for other, _ in pairs):
+                raise SettingsError(f"{FILE_NAME}: `{key}` may come from an anchor, so change it by hand.")
+            if not pair:
                 break
             node = pair[1]
             if node.start_mark.index < pair[0].start_mark.index or self._span(node).startswith("&"):
@@ -181,4 +182,8 @@ def _flow(value: Any) -> str:
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_flow, value)) + "]"
-    return value if isinstance(value, str) and _PLAIN.match(value) else json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return yaml.safe_dump(value).split()[0]
+    if _PLAIN.match(value):
+        return value
+    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=math.inf).strip()

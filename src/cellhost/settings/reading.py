@@ -49,9 +49,7 @@ def compose(text: str) -> yaml.Node | None:
         number = mark.line if mark else 0
         lines = [*_LINE_END.split(text), "", ""]
         _refuse_odd_spaces(lines, range(max(number - 1, 0), number + 1))
-        tabbed = "\t" in re.split(r"\S", lines[number])[0]
-        unquoted = re.sub(r" '.{4,}'", "", error.problem or "")  # The text there may be a token.
-        problem = "YAML can't be indented with tabs. Use spaces" if tabbed else unquoted
+        problem = _problem(lines[number], error.problem or "")
         raise SettingsError(f"{FILE_NAME}, line {number + 1}: {problem}.") from None
     except yaml.YAMLError as error:
         raise SettingsError(f"{FILE_NAME}: {str(error).splitlines()[0]}. Save it as UTF-8 text.") from None
@@ -61,6 +59,14 @@ def compose(text: str) -> yaml.Node | None:
             if isinstance(token, yaml.ScalarToken) and token.plain and re.search(_MISPLACED_SPACE, token.value):
                 _refuse_odd_spaces(lines, range(token.start_mark.line, token.end_mark.line + 1))
     return node
+
+
+def _problem(line: str, complaint: str) -> str:
+    if "\t" in re.split(r"\S", line)[0]:
+        return "YAML can't be indented with tabs. Use spaces"
+    if line.startswith("```"):
+        return "this is a Markdown fence. Delete the lines that start with ```"
+    return re.sub(r" '[^' ]{4,}'", "", complaint)  # What it quotes may be a token.
 
 
 def _refuse_odd_spaces(lines: list[str], numbers: range) -> None:
@@ -113,12 +119,7 @@ class _Reader:
             case types.StructType():
                 return shape.cls(**self.fields(node, shape, f"{path}."))
             case types.DictType():
-                by_source = path in ("cells", "sandbox.grants")
-                pairs = [
-                    (source_name(key) if by_source else key, pair)
-                    for key, pair in self._pairs(node, f"{path}.").items()
-                ]
-                return {key: self._value(child, shape.value_type, f"{path}.{_shown(key)}") for key, (_, child) in pairs}
+                return self._entries(node, shape.value_type, path)
             case types.VarTupleType():
                 if isinstance(node, yaml.ScalarNode) and ", " in node.value and not node.style:
                     example = "a, b" if path.endswith(".args") else ", ".join(map(_shown, node.value.split(", ")))
@@ -140,6 +141,15 @@ class _Reader:
         if path == "workspace" and os.path.expanduser(node.value).startswith("~"):
             raise _fault(node, path, f"{node.value} names no user. Did you mean ~/{node.value[1:]}?")
         return node.value
+
+    def _entries(self, node: yaml.Node, shape: Any, path: str) -> dict[str, Any]:
+        entries = {}
+        for key, (key_node, child) in self._pairs(node, f"{path}.").items():
+            name = source_name(key) if path in ("cells", "sandbox.grants") else key
+            if name in entries:
+                raise _fault(key_node, f"{path}.{_shown(key)}", f"{_shown(name)} is already set, by another spelling.")
+            entries[name] = self._value(child, shape, f"{path}.{_shown(name)}")
+        return entries
 
     def _scalar(self, node: yaml.ScalarNode, shape: Any, path: str) -> Any:
         try:
