@@ -30,6 +30,12 @@ def here(home, monkeypatch):
         ("mcp_servers: {x: {command: 'false'}}", "mcp_servers"),
         ("model: {base_url: 'http://127.0.0.1:1'}", "model.base_url"),
         ("workspace: ../elsewhere", "workspace"),
+        ("blocked_plugins: [inference]", "blocked_plugins"),
+        ("model: {api: chat}", "model.api"),
+        ("model: {options: {store: true}}", "model.options"),
+        ("model: {max_steps: 5000}", "model.max_steps"),
+        ("sandbox: {load_timeout: 9999}", "sandbox.load_timeout"),
+        ("limits: {source_mb: 9999}", "limits.source_mb"),
     ],
 )
 def test_a_home_in_the_current_folder_widens_nothing_unasked(here, settings, key):
@@ -39,6 +45,12 @@ def test_a_home_in_the_current_folder_widens_nothing_unasked(here, settings, key
         assert key in error.message
         assert host.settings == type(host.settings)(home=here.path)
         assert host.cells()["cell"].confined
+
+
+def test_lower_limits_and_restrictions_need_no_trust(here):
+    here.settings("sandbox: {timeout: 5}\nmodel: {name: qwen3, max_total_tokens: 9}\ndisabled_components: [shell]")
+    with Host(watch=False) as host:
+        assert (host.errors(), host.settings.sandbox.timeout, host.settings.model.max_total_tokens) == ([], 5, 9)
 
 
 def test_a_yes_is_asked_once_and_kept_outside_the_home(here):
@@ -176,3 +188,10 @@ def test_one_grant_vouches_for_no_later_edit(here):
             file.write("mcp_servers: {x: {command: 'false'}}\n")
         host.reload()
         assert host.settings.mcp_servers == {}
+
+
+def test_revoking_trust_takes_back_a_single_agreement_too(here):
+    here.cli("grant", "cell", "--network")
+    here.cli("trust", "--revoke")
+    with Host(watch=False) as host:
+        assert not host.cells()["cell"].policy.network

@@ -12,6 +12,7 @@ from cellhost.system.private_files import (
     STATE_FOLDER,
     claim,
     is_claimed,
+    make_private_folder,
     user_state_dir,
 )
 
@@ -35,6 +36,9 @@ def separate_state(home: Path) -> Path:
 def adopt(home: Path) -> None:
     """Make the state that is about to be used private. If nothing is stored in it yet, it is the user's own."""
     state = home / STATE_FOLDER
+    if home.is_dir():
+        with suppress(OSError):  # A home may be read-only.
+            make_private_folder(state)
     if not state.is_dir():
         return
     if not is_claimed(state) and not _holds_anything(state):

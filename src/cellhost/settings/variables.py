@@ -73,8 +73,10 @@ def read_env_file(path: Path) -> tuple[dict[str, str], list[int]]:
     if "\0" in text:
         raise SettingsError(f"{ENV_FILE} is not UTF-8 text. Save the file as UTF-8.")
     entries = list(parse_stream(io.StringIO(text)))
-    readable = "".join(entry.original.string for entry in entries if not entry.error)
+    readable = "".join(entry.original.string for entry in entries if entry.value is not None)
     values = dotenv_values(stream=io.StringIO(readable))
-    faulty = [entry.original for entry in entries if entry.error]
+    # A name alone is Docker's way to pass a variable on. Anything else alone is a value that has lost its name.
+    bare = [entry for entry in entries if entry.key and entry.value is None and not entry.key.isupper()]
+    faulty = [entry.original for entry in entries if entry.error] + [entry.original for entry in bare]
     lines = [line + text.count("\n", 0, len(text) - len(text.lstrip())) for text, line in faulty]
-    return {name: value for name, value in values.items() if value is not None}, lines
+    return {name: value or "" for name, value in values.items()}, lines

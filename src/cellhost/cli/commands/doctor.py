@@ -10,7 +10,9 @@ from cellhost.cli.hosting import named_home
 from cellhost.cli.output import json_option, print_json, show
 from cellhost.errors import CellhostError
 from cellhost.sandbox.forked import landlock_abi, why_unavailable
-from cellhost.settings.live import LiveSettings
+from cellhost.settings import trust
+from cellhost.settings.model import FILE_NAME
+from cellhost.settings.reading import parse, read_text
 
 _UNCONFINED = "The `process` backend confines nothing: a cell can do all that you can."
 
@@ -63,9 +65,10 @@ def command(backend: str | None, as_json: bool) -> None:
 
 
 def _chosen_backend() -> str:
-    home = named_home()
-    settings = LiveSettings((home or Path()).expanduser().resolve(), home is not None, lambda approval: None)
-    return settings.current.sandbox.backend
+    home = (named_home() or Path()).expanduser().resolve()
+    settings = parse(read_text(home / FILE_NAME), home)
+    applies = named_home() or trust.recalls(home) or not trust.unagreed_keys(settings)
+    return settings.sandbox.backend if applies else "auto"
 
 
 def _examine(report: _Report) -> Iterator[_Outcome]:
