@@ -9,7 +9,7 @@ from msgspec import Meta
 from cellhost import BaseCell, Call, CallError
 from cellhost.authoring.changes import NewFolder
 
-from .documents import Documents
+from .documents import Documents, image_in
 from .guards import ask_before_env_file
 from .places import Places
 from .searching import Search, described, listing, paged
@@ -54,11 +54,12 @@ class File(BaseCell):
         place = places.to_read(path)
         ask_before_env_file(call, path, place.absolute, "read")
         result = {"path": places.shown(place)}
-        if not encoding and (image := self._documents.image(call, place)):
-            return result | {"image": image}
-        with self._documents.open(call, place, encoding, _checkpoint(call), page) as (text, details):
+        with place.root.open(place.path) as file:
+            if not encoding and (image := image_in(call, file)):
+                return result | {"image": image}
+            text, details = self._documents.read(call, place, file, encoding, _checkpoint(call), page)
             shown = text.page(offset, limit, column)
-        return with_note(result | details | shown, details.get("note", "") if "note" in shown else "")
+        return with_note(result | shown | details, shown.get("note", "") if "note" in details else "")
 
     def _cmd_write(self, path: str, content: str, encoding: str = "") -> Result:
         """Create or replace a file, and any folders above it. It keeps its kind of line ends.

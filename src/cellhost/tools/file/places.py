@@ -38,6 +38,7 @@ class Places:
         self._state = Root(settings.state_dir)
         self._saved = self._state.folder / SavedFiles.of(call).folder.relative_to(settings.state_dir)
         self._private = [*map(Path, protected_paths(settings)), self._state.folder]
+        self._private_prefixes = tuple(f"{private}/" for private in self._private)
         if settings.home.is_relative_to(self._cells.folder):  # The host checks the workspace before it loads this tool.
             raise CallError("denied", f"{_CELLS} leads to a folder that holds the home. Give the cells their own.")
 
@@ -80,7 +81,7 @@ class Places:
         return place
 
     def is_private(self, real: Path) -> bool:
-        return any(real.is_relative_to(private) for private in self._private) and not real.is_relative_to(self._saved)
+        return f"{real}/".startswith(self._private_prefixes) and not real.is_relative_to(self._saved)
 
     def shown(self, place: Place) -> str:
         """A short path that leads back to the same place."""

@@ -5,7 +5,6 @@ import stat
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from os import stat_result
-from pathlib import PurePath
 
 from cellhost import Call, CallError
 
@@ -46,7 +45,8 @@ class Search:
         self._may_miss_definitions = False
 
     def in_file(self, place: Place, offset: int) -> Result:
-        with self._documents.open(self._call, place, self._encoding, self._checkpoint) as (text, details):
+        with place.root.open(place.path) as file:
+            text, details = self._documents.read(self._call, place, file, self._encoding, self._checkpoint)
             result = paged(self._key, self._findings(place, text), offset) | details
         return self._explained(with_note(result, f"Matches may be missing. {text.fault}" if text.fault else ""))
 
@@ -63,7 +63,8 @@ class Search:
             walk.skip(place, "document")
         else:
             try:
-                with self._documents.open(self._call, place, self._encoding, self._checkpoint) as (text, _):
+                with place.root.open(place.path) as file:
+                    text = self._documents.read(self._call, place, file, self._encoding, self._checkpoint).text
                     yield from self._findings(place, text)
                 if text.fault:
                     raise text.fault
@@ -93,7 +94,7 @@ def listing(folder: Place, walk: Walk, recursive: bool, detail: bool) -> Iterato
                 yield {"name": str(file.path.relative_to(folder.path))} | described(status, detail)
     else:
         for name, status in folder.root.entries(folder.path).items():
-            if walk.admits(PurePath(name)):
+            if walk.admits((name,)):
                 yield {"name": name} | described(status, detail)
 
 

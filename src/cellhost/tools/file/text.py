@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
 from cellhost import CallError
@@ -18,6 +19,7 @@ PAGE_CHARACTERS = 16_000
 BYTE_ORDER_MARK = "\ufeff"
 
 _PIECE_CHARACTERS = 1 << 16
+_LINES_UNCHECKED = 256
 _SNIFF_BYTES = 8192
 _HIT_CHARACTERS = 200
 UNDECODED = re.compile("[\udc80-\udcff]")
@@ -104,7 +106,7 @@ class Text:
             text, room = piece.text[skipped:], PAGE_CHARACTERS - len(page)
             if piece.line >= offset + limit or (len(text) > room and piece.line > offset):
                 return {"content": page, "next_offset": piece.line}
-            if fault := self._fault_in(text[:room], piece.line):
+            if not text.isascii() and (fault := self._fault_in(text[:room], piece.line)):
                 raise fault
             if len(text) > room:
                 rest = {"next_offset": offset, "next_column": piece.column + skipped + room}
@@ -133,7 +135,9 @@ class Text:
         overlap = max(map(len, spellings)) + _HIT_CHARACTERS
         block, line, searched, last_hit = "", 0, 0, -1
         while True:
-            block += (fresh := self._read(self._reader.read))
+            self._checkpoint()
+            with self._decoding():
+                block += (fresh := self._reader.read(_PIECE_CHARACTERS))
             self.fault = self.fault or self._fault_in(block, line)
             # A match near the end waits for the next round, which has the rest of it and of its line.
             end, counted = len(block) - overlap if fresh else len(block), 0
@@ -150,14 +154,18 @@ class Text:
 
     def _pieces(self) -> Iterator[Piece]:
         line = column = 0
-        while text := self._read(self._reader.readline):
-            yield Piece(line, column, text)
-            line, column = (line + 1, 0) if text.endswith("\n") else (line, column + len(text))
+        with self._decoding():
+            while text := self._reader.readline(_PIECE_CHARACTERS):
+                if column or line % _LINES_UNCHECKED == 0:
+                    self._checkpoint()
+                yield Piece(line, column, text)
+                line, column = (line + 1, 0) if text.endswith("\n") else (line, column + len(text))
 
-    def _read(self, read: Callable[[int], str]) -> str:
-        self._checkpoint()
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """Some codecs have faults that can't be carried along as escapes."""
         try:
-            return read(_PIECE_CHARACTERS)
+            yield
         except UnicodeError as error:
             raise EncodingError(self._codec, str(getattr(error, "reason", error))) from None
 

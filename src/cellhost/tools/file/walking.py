@@ -35,15 +35,15 @@ class Glob:
     """`*` stays within a name, `**` spans folders, and `{a,b}` is either. Without a slash it is for names alone."""
 
     def __init__(self, pattern: str) -> None:
-        self.text = pattern or "*"
+        self._is_any = pattern in ("", "*")
         self.spans_folders = "/" in pattern.removeprefix("./").rstrip("/") or "**" in pattern
         self._choices = [
             PurePath(choice).parts if "/" in choice.rstrip("/") else ("**", choice.rstrip("/"))
-            for choice in _expanded(self.text)
+            for choice in _expanded(pattern)
         ]
 
-    def matches(self, path: PurePath) -> bool:
-        return self.text == "*" or any(_matches(choice, path.parts) for choice in self._choices)
+    def matches(self, parts: tuple[str, ...]) -> bool:
+        return self._is_any or any(_matches(choice, parts) for choice in self._choices)
 
     def names(self, name: str) -> bool:
         """Whether the pattern spells this name out, and so asks for it."""
@@ -70,18 +70,18 @@ class Walk:
             self.skip(Place(folder.root, path), reason)
 
         for path in map(PurePath, folder.root.walk(folder.path, skip=is_generated, on_skip=on_skip)):
-            if self.admits(PurePath(*path.parts[len(folder.path.parts) :])):
+            if self.admits(path.parts[len(folder.path.parts) :]):
                 place = Place(folder.root, path)
                 if self._places.is_private(place.absolute):
                     self.skip(place, "private")
                 else:
                     yield place
 
-    def admits(self, path: PurePath) -> bool:
-        is_match = self.glob.matches(path) and path.name.lower().endswith(self._suffixes or "")
+    def admits(self, parts: tuple[str, ...]) -> bool:
+        is_match = self.glob.matches(parts) and parts[-1].lower().endswith(self._suffixes or "")
         self._seen += 1
         self._matched += is_match
-        self._has_undecodable_name |= is_match and bool(UNDECODED.search(str(path)))
+        self._has_undecodable_name |= is_match and bool(UNDECODED.search("".join(parts)))
         return is_match
 
     def skip(self, place: Place, reason: str) -> None:

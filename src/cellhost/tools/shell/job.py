@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
@@ -116,6 +117,7 @@ class Job:
         return result if result["running"] else result | (self._ending or {})
 
     def _work(self) -> None:
+        """The worker has stopped before the guard makes its last check."""
         with ExitStack() as guarded, ExitStack() as working:
             worker = self._sandbox.start(ShellProcess.__name__)
             working.callback(self._stop, worker)
@@ -123,13 +125,13 @@ class Job:
                 if self._ending:
                     return
                 self._worker = worker
+            threads = working.enter_context(ThreadPoolExecutor(2, "cellhost-shell"))
+            working.callback((over := threading.Event()).set)
+            threads.submit(self._monitor, over)
+            description = threads.submit(worker.describe)  # It loads while the guard looks at the workspace.
             self._watch = guarded.enter_context(self._guard.watching()) if self._guard else None
             self._hide_secrets()
-            monitor = threading.Thread(target=self._monitor, args=[over := threading.Event()], daemon=True)
-            monitor.start()
-            working.callback(monitor.join)
-            working.callback(over.set)
-            if problems := worker.describe().problems:
+            if problems := description.result().problems:
                 raise CellhostError(f"The sandbox can't run commands: {problems[0].message}")
             code = msgspec.convert(worker.call(ShellProcess.__name__, self._call).get("exit_code"), int)
             cause = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
