@@ -21,15 +21,26 @@ from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from cellhost import AgentLoop, Host
-from cellhost.agent import ModelError
+from cellhost import AgentLoop, Host, hookimpl, is_failure
+from cellhost.agent import CallFinished, CallStarted, Event, ModelError, RunResult, TextDelta
 
 NO_ANSWER = "The model didn't answer."
 
 
+class KeepFaultsPrivate:
+    """The model could repeat whatever it reads, so a fault's details go to the log and not to the model."""
+
+    @hookimpl
+    def cellhost_after_call(self, call, result):
+        if result.get("error_type") not in ("exception", "crashed", "timeout"):
+            return None
+        logging.error("%s failed: %s", call.tool, result)
+        return {"success": False, "error": f"{call.tool} failed on the server.", "error_type": result["error_type"]}
+
+
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
-    with Host(os.environ.get("CHAT_HOME", ".")) as host:
+    with Host(os.environ.get("CHAT_HOME", "."), plugins=[KeepFaultsPrivate()]) as host:
         agent = AgentLoop(host, tools=os.environ["CHAT_TOOLS"].split(","), max_steps=10, max_total_tokens=50_000)
         yield {"agent": agent, "users": json.loads(os.environ["CHAT_TOKENS"])}
 
@@ -47,6 +58,20 @@ def session_id(name: str, request: Request, login: Annotated[HTTPAuthorizationCr
 
 Session = Annotated[str, Depends(session_id)]
 Text = Annotated[str, Body(embed=True, min_length=1, max_length=20_000)]
+
+
+def for_the_browser(event: Event) -> dict[str, Any] | None:
+    """Results, progress and notices stay on the server, since they can hold tracebacks, paths and addresses."""
+    match event:
+        case TextDelta():
+            return {"type": "text", "text": event.text}
+        case CallStarted():
+            return {"type": "call_started", "id": event.id, "tool": event.tool}
+        case CallFinished():
+            return {"type": "call_finished", "id": event.id, "tool": event.tool, "failed": is_failure(event.result)}
+        case RunResult():
+            return {"type": "run_result", "text": event.text, "stop_reason": event.stop_reason}
+    return None
 
 
 @app.post("/chat/{name}")
@@ -67,7 +92,8 @@ async def chat_events(request: Request, session: Session, text: Text):
         try:
             async with aclosing(request.state.agent.astream(text, session_id=session)) as events:
                 async for event in events:
-                    yield b"data: %b\n\n" % msgspec.json.encode(event)
+                    if shown := for_the_browser(event):
+                        yield b"data: %b\n\n" % msgspec.json.encode(shown)
         except ModelError as error:
             logging.error("%s", error)
             yield b"data: %b\n\n" % msgspec.json.encode({"type": "error", "error": NO_ANSWER})

@@ -16,10 +16,12 @@ from cellhost.records.models import ModelExchange
 from cellhost.records.policies import Policy
 from cellhost.records.sources import LoadError, RegistryChange, Source
 from cellhost.records.specs import CellSpec, CommandSpec, Schema
-from cellhost.settings.model import Settings
+from cellhost.settings.model import ModelSettings, Settings
+from cellhost.settings.variables import Variables
 
 if TYPE_CHECKING:
     from cellhost.host import Host
+    from cellhost.models import Model
     from cellhost.sandbox.base import Sandbox
 
 hookspec = pluggy.HookspecMarker("cellhost")
@@ -58,6 +60,18 @@ def cellhost_build_tool(spec: CellSpec, schemas: Mapping[str, Schema], policy: P
 @hookspec(firstresult=True)
 def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any]) -> str | None:
     """Name the command for a call that names none, to a cell with several. Raise `CallError` to run none."""
+
+
+@hookspec(firstresult=True)
+def cellhost_open_model(
+    settings: ModelSettings, client: object, options: Mapping[str, Any], variables: Variables
+) -> "Model | None":
+    """Give an agent loop its model, usually if `settings.api` is this plugin's word.
+
+    `client` and `options` are the loop's `client` and `request_options`, and `variables` is the environment with
+    the home's .env. Called again for each other model that a run asks for, and after a fork. Raise `CellhostError`
+    for what the user must set.
+    """
 
 
 @hookspec(firstresult=True)

@@ -21,6 +21,7 @@ from cellhost.discovery.folder import FolderDiscovery
 from cellhost.discovery.packages import PackageDiscovery
 from cellhost.errors import CellhostError, Result
 from cellhost.mcp.discovery import McpDiscovery
+from cellhost.models.plugins import OpenAIPlugin
 from cellhost.plugins import PluginInfo, Plugins
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.calls import Answer, Approval, Approver, Call, Cancellation
@@ -39,12 +40,13 @@ from cellhost.sandbox.forked import ForkServer
 from cellhost.schema import commands, tool
 from cellhost.settings import grants
 from cellhost.settings.live import LiveSettings
-from cellhost.settings.model import Settings
+from cellhost.settings.model import ModelSettings, Settings
 from cellhost.system.cache import Cache
 from cellhost.system.environment import Environment, cellhost_stamp, python_path
 
 if TYPE_CHECKING:
     from cellhost.agent import AgentLoop
+    from cellhost.models import Model
     from cellhost.registry.watcher import Watcher
 
 _MAX_THREADS = 1024
@@ -200,6 +202,13 @@ class Host:
         answer = self._plugins.hook.cellhost_approve(approval=approval)
         return None if answer is None else _checked(answer)
 
+    def open_model(self, settings: ModelSettings, client: object, options: Mapping[str, Any]) -> "Model | None":
+        """Ask the plugins for a model. Agent loops call this."""
+        model: Model | None = self._plugins.hook.cellhost_open_model(
+            settings=settings, client=client, options=options, variables=self.settings.variables
+        )
+        return model
+
     def notify_model_replied(self, exchange: ModelExchange) -> None:
         """Tell the plugins of a request to a model. Agent loops call this."""
         if self._plugins.implements("cellhost_model_replied"):
@@ -244,6 +253,8 @@ class Host:
             "command-schema": commands,
             "flat-tool": tool,
             "inference": inference,
+            "chat": OpenAIPlugin("chat"),
+            "responses": OpenAIPlugin("responses"),
         }
         entries = [entry for entry in self._installed().entries if entry.group == PLUGINS]
         return Plugins(defaults, entries, given, self.settings.blocked_plugins)

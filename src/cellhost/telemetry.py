@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
 
 _INSTALL = "Install it with: pip install 'cellhost[otel]'"
+_OPENAI_APIS = ("", "chat", "responses")
+"""The conventions name a provider by its API, whoever serves it."""
 _MAX_CONTENT_CHARS = 8192
 
 
@@ -80,7 +82,7 @@ class OpenTelemetry:
         server = urlsplit(exchange.base_url)
         attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": "openai",  # The conventions mean the API, whoever serves it.
+            "gen_ai.provider.name": "openai" if exchange.api in _OPENAI_APIS else exchange.api,
             "gen_ai.conversation.id": exchange.session_id,
             "gen_ai.request.model": exchange.model,
             "gen_ai.response.id": exchange.response_id,
@@ -88,6 +90,8 @@ class OpenTelemetry:
             "gen_ai.response.finish_reasons": [exchange.finish_reason] if exchange.finish_reason else None,
             "gen_ai.usage.input_tokens": exchange.input_tokens,
             "gen_ai.usage.output_tokens": exchange.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": exchange.cached_tokens,
+            "gen_ai.usage.reasoning.output_tokens": exchange.reasoning_tokens,
             "server.address": server.hostname,
             "server.port": server.port or {"http": 80, "https": 443}.get(server.scheme),
         }

@@ -32,6 +32,17 @@ def model():
     assert model.refused == []
 
 
+@pytest.fixture(params=["chat", "responses"])
+def api(request):
+    """A test that asks for it runs on each API, and so do the loops that it makes."""
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def streamed(request):
+    return request.param
+
+
 @pytest.fixture
 def notes(home):
     """A home with the confined cell `notes`."""
@@ -44,6 +55,9 @@ def common_host(tmp_path_factory):
     with ExitStack() as exits:
         home = Home(tmp_path_factory.mktemp("common"), exits)
         home.cell("notes", NOTES, "import os, time")
+        home.cell(
+            "echo", "def _cmd_go(self, value, times: int = 1): return {'value': value * times if times > 1 else value}"
+        )
         yield home.host()
 
 
@@ -65,6 +79,11 @@ def loop(request, model):
 
     def make(**options):
         hosts[:] = hosts or [request.getfixturevalue("notes").host()]
-        return AgentLoop(hosts[0], "scripted", **{"client": model.client(max_retries=0)} | options)
+        usual = {"model": "scripted", "client": model.client(max_retries=0)}
+        if "api" in request.fixturenames:
+            usual["api"] = request.getfixturevalue("api")
+        if "streamed" in request.fixturenames:
+            usual["request_options"] = {"stream": request.getfixturevalue("streamed")}
+        return AgentLoop(hosts[0], **usual | options)
 
     return make

@@ -1,19 +1,11 @@
-import json
 import os
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
-
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cellhost import Cancellation
-from cellhost.agent import ModelError
-from cellhost.agent.history import History, Step
-from cellhost.testing.model import Refusal, tool_call
+from cellhost.testing.model import tool_call
 from support import wait_until
 
 
@@ -79,54 +71,3 @@ def test_two_runs_at_once_are_stored_one_after_the_other(loop, model):
     messages = said(model.requests[-1]["messages"])
     turns = [[text, None, f'{{"added":"{text}"}}', f'{{"added":"{text}"}}!'] for text in "ab"]
     assert sorted([messages[:4], messages[4:8]]) == turns
-
-
-def test_a_long_conversation_is_trimmed_in_strides(loop, model):
-    agent = loop(max_history_tokens=2000, tools=["notes"])
-    for number in range(70):
-        model.add(tool_call("notes", command="count"), "None.")
-        agent.run(f"Question {number}", session_id="s")
-    histories = [request["messages"][1:] for request in model.requests]
-    assert max(len(json.dumps(history, separators=",:")) for history in histories) < 6100
-    assert {history[0]["role"] for history in histories} == {"user"}
-    assert 2 < sum(new[: len(old)] != old for old, new in pairwise(histories)) < 12
-    assert "left out" in model.requests[-1]["messages"][0]["content"]
-    assert len(agent.conversations.messages("s")) == 280
-
-
-def test_one_long_turn_keeps_its_prompt(loop, model):
-    model.add(*[tool_call("notes", text="x" * 500)] * 8, "Done.", "Yes.")
-    agent = loop(max_history_tokens=1000)
-    agent.run("The task", session_id="s")
-    agent.run("Sure?", session_id="s")
-    assert {request["messages"][1]["content"] for request in model.requests} == {"The task"}
-    assert 1 <= len(model.results) < 3
-
-
-@given(st.lists(st.tuples(st.booleans(), st.integers(0, 300)), max_size=30), st.integers(1, 1000))
-def test_trimming_keeps_the_latest_steps_and_their_prompt(shapes, budget):
-    history, steps = History(budget), []
-    for number, (is_prompt, size) in enumerate([(True, 10), *shapes]):
-        steps.append(Step(b"%d:%b" % (number, b"x" * size), is_prompt))
-        history.add(steps[-1])
-        first, *rest = sent = history.messages()
-        before = steps[: len(steps) - len(rest)]
-        assert rest == [step.messages for step in steps[len(before) :]]
-        assert first == next(step.messages for step in reversed(before) if step.is_prompt)
-        assert sent[-1] == steps[-1].messages
-        assert len(sent) <= 2 or sum(map(len, sent)) <= budget
-
-
-@pytest.mark.parametrize(
-    "too_long",
-    [Refusal(400, "Too long", "context_length_exceeded"), Refusal(400, "Too long: maximum context length is 9")],
-)
-def test_a_request_that_the_model_finds_too_long_is_sent_again_shorter(loop, model, too_long):
-    model.add("x" * 900, "y" * 300, too_long, "Short enough.", *[too_long] * 9)
-    agent = loop()
-    for prompt in "abc":
-        result = agent.run(prompt, session_id="s")
-    assert result.text == "Short enough."
-    assert said(model.requests[-1]["messages"]) == ["b", "y" * 300, "c"]
-    with pytest.raises(ModelError, match="Too long"):
-        agent.run("d", session_id="s")

@@ -24,7 +24,8 @@ def _scripted(model, monkeypatch):
 def post(notes, monkeypatch):
     notes.cell("secret", "def _cmd_go(self): return 1")
     monkeypatch.setenv("CHAT_HOME", str(notes.path))
-    monkeypatch.setenv("CHAT_TOOLS", "notes")
+    monkeypatch.setenv("CHAT_TOOLS", "notes,orders")
+    notes.cell("orders", "def _cmd_go(self): raise OSError('no route to db.internal')")
     monkeypatch.setenv("CHAT_TOKENS", json.dumps({f"token-{user}": user for user in USERS}))
     with TestClient(runpy.run_path(ROOT / "examples/fastapi_service.py")["app"]) as client:
         yield lambda user, text, path="/chat/work": client.post(
@@ -53,6 +54,15 @@ def test_the_service_streams_and_holds_to_its_allow_list(post, model):
     assert json.loads(lines[-1].removeprefix("data: "))["text"] == "Done."
     assert [model.results[0]["error_type"], model.results[1]] == ["denied", {"count": 0}]
     assert post(USERS[0], "Again").status_code == 502
+
+
+def test_a_tool_s_fault_stays_on_the_server(post, model, caplog):
+    model.add(tool_call("orders"), lambda request: request["messages"][-1]["content"])
+    sent = post(USERS[0], "Go", "/chat/work/events").text
+    assert '"failed":true' in sent
+    assert "db.internal" not in sent
+    assert "orders.py" not in sent
+    assert "db.internal" in caplog.text
 
 
 def test_the_code_of_the_embedding_page_runs(model, tmp_path, monkeypatch, capsys):

@@ -32,7 +32,7 @@ both_clients = pytest.mark.parametrize("client", ["client", "async_client"])
 
 @every_form
 @both_clients
-def test_a_model_calls_a_tool_and_answers(loop, model, form, client):
+def test_a_model_calls_a_tool_and_answers(loop, model, form, client, api):
     model.add(tool_call("notes", command="add", text="milk"), "I have noted that.")
     result = form(loop(client=getattr(model, client)()), "Note: milk")
     assert (result.text, result.stop_reason, result.steps) == ("I have noted that.", "done", 2)
@@ -75,17 +75,16 @@ def test_a_user_s_own_http_client_is_never_passed_by(loop, model):
         seen.append(request)
 
     seen = []
-    model.add("zero", "one")
+    model.add("zero", "one", "two")
     agent = loop(client=model.async_client(http_client=DefaultAsyncHttpxClient(event_hooks={"request": [note]})))
     agent.run("a")
 
     async def main():
         await agent.arun("a")
-        agent.run("b")
+        return agent.run("b").text
 
-    with pytest.raises(CellhostError, match="Use arun"):
-        asyncio.run(main())
-    assert len(seen) == len(model.requests) == 2
+    assert asyncio.run(main()) == "two"
+    assert len([request for request in seen if request.method == "POST"]) == len(model.requests) == 3
 
 
 def test_events_come_typed_and_in_order(loop, model, notes):
@@ -195,7 +194,7 @@ def test_a_retry_waits_as_long_as_it_is_told(loop, model):
 
 @every_form
 @both_clients
-def test_cancelling_ends_a_run_that_waits_for_the_model(loop, model, form, client):
+def test_cancelling_ends_a_run_that_waits_for_the_model(loop, model, form, client, api):
     cancellation, released = Cancellation(), threading.Event()
     model.add(lambda request: cancellation.cancel() or (released.wait(60) and "Too late."))
     result = form(loop(client=getattr(model, client)()), "Hello", cancellation=cancellation)

@@ -6,8 +6,7 @@ from cellhost import AgentLoop, CallError, hookimpl
 from cellhost.agent.prompt import skills_section
 from cellhost.schema.provider_rules import problems
 from cellhost.schema.strict import strict_tool
-from cellhost.testing.model import ScriptedModel, tool_call
-from cellhost.testing.request_rules import request_problems
+from cellhost.testing.model import tool_call
 
 
 def functions(request):
@@ -116,7 +115,7 @@ def test_a_plugin_can_keep_the_skills_from_one_user(notes, model):
 
 
 def test_a_thousand_skills_take_bounded_room():
-    section = skills_section([{"name": f"skill-{n}", "description": "word " * 200} for n in range(1000)], 1000)
+    section = skills_section([{"name": f"skill-{n}", "description": "word " * 200} for n in range(1000)], 1000, 8000)
     assert len(section) < 8500
     assert f"There are {1000 - section.count('- skill-')} more" in section
 
@@ -151,48 +150,3 @@ def test_provider_rules(tool, problem):
 def test_a_tool_that_takes_any_name_is_not_made_strict(others):
     tool = definition(additionalProperties=others)
     assert strict_tool(tool) == tool
-
-
-def asks(*ids, arguments="{}"):
-    return {"role": "assistant", "tool_calls": [tool_call("tool", arguments) | {"id": id} for id in ids]}
-
-
-def answers(id):
-    return {"role": "tool", "tool_call_id": id, "content": ""}
-
-
-USER = {"role": "user", "content": "Hello"}
-
-
-@pytest.mark.parametrize(
-    ("fields", "problem"),
-    [
-        ({"messages": [asks("a", "b"), answers("a"), USER, answers("b")]}, "no result"),
-        ({"messages": [USER, answers("a")]}, "no open call"),
-        ({"messages": [asks("a", "a"), answers("a"), answers("a")]}, "taken"),
-        ({"messages": [asks("a", arguments='{"a'), answers("a")]}, "JSON text"),
-        ({"messages": [USER | {"content": "\udc80"}]}, "surrogate"),
-        ({"tools": []}, "1 to 128"),
-        ({"tools": [definition(f"t{number}") for number in range(129)]}, "1 to 128"),
-        ({"tools": [definition("a.b")]}, "name"),
-    ],
-)
-def test_the_scripted_model_s_rules(fields, problem):
-    [found] = request_problems({"model": "m", "messages": [USER]} | fields, 128)
-    assert problem in found
-
-
-def test_the_scripted_model_can_go_on_with_empty_answers():
-    with ScriptedModel(then="") as model:
-        assert model.client().chat.completions.create(model="m", messages=[USER]).choices[0].message.content == ""
-
-
-def test_the_scripted_model_refuses_over_http(model):
-    from openai import BadRequestError
-
-    model.add("Hello there, world.")
-    create = model.client().chat.completions.create
-    with pytest.raises(BadRequestError, match="no result"):
-        create(model="m", messages=[USER, asks("a")])
-    assert model.refused.pop()
-    assert create(model="m", messages=[USER]).choices[0].message.content == "Hello there, world."

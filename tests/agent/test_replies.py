@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cellhost.agent import ModelError
-from cellhost.agent.replies import Reply as Assembler
+from cellhost.models import ModelResponse
+from cellhost.models.chat_reader import ChatReader
 from cellhost.testing.model import Chunks, Refusal, Reply, ScriptedModel, tool_call
 
 
@@ -25,11 +26,11 @@ def delta(**fields):
 
 
 def assemble(*chunks):
-    reply = Assembler(lambda text: None)
+    reader = ChatReader(response := ModelResponse(len, len))
     for chunk in [*map(json.dumps, chunks), "[DONE]"]:
-        reply.take_chunk(chunk)
-    reply.finish()
-    return reply
+        reader.read_event(chunk)
+    reader.finish()
+    return response
 
 
 def sent_back(model):
@@ -78,7 +79,7 @@ def test_streamed_calls_are_told_apart_however_they_are_labelled(indexes, ids, r
             part = raw_call(whole[start : start + size], name, index=index)
             parts.append(part | {"id": id if not start or "id" in repeated else None})
     calls = assemble(*(delta(tool_calls=[part]) for part in parts)).calls
-    assert [call["function"] for call in calls] == [{"name": "notes", "arguments": whole} for whole in arguments]
+    assert [(call.name, call.arguments) for call in calls] == [("notes", whole) for whole in arguments]
 
 
 @pytest.mark.parametrize("labels", [[{"index": 0}, {"index": 1}], [{"id": "a"}, {"id": "b"}]])
@@ -87,7 +88,7 @@ def test_interleaved_calls_stay_apart(labels):
     parts = [raw_call("[1", **first), raw_call("[2", **second), raw_call("]", None, **first)]
     parts.append(raw_call(",3]", None, **second))
     calls = assemble(*(delta(tool_calls=[part]) for part in parts)).calls
-    assert [call["function"]["arguments"] for call in calls] == ["[1]", "[2,3]"]
+    assert [call.arguments for call in calls] == ["[1]", "[2,3]"]
 
 
 def test_two_calls_with_one_id_and_no_arguments_yet_stay_apart():
@@ -99,7 +100,7 @@ def test_two_calls_with_one_id_and_no_arguments_yet_stay_apart():
 def test_a_closing_chunk_that_repeats_the_name_is_no_second_call(label):
     parts = [raw_call(piece, **label) for piece in ("", "{}", "")]
     calls = assemble(*(delta(tool_calls=[part]) for part in parts)).calls
-    assert [call["function"] for call in calls] == [{"name": "notes", "arguments": "{}"}]
+    assert [(call.name, call.arguments) for call in calls] == [("notes", "{}")]
 
 
 def test_empty_chunks_are_passed_over_and_text_beside_a_call_is_kept(loop, model):
@@ -146,7 +147,7 @@ def test_streamed_details_are_joined_by_their_index():
         {"type": "sealed", "index": 0, "data": "z"}
     ]
     reply = assemble(*(delta(role="assistant", reasoning_details=[part]) for part in parts))
-    assert reply.message == {"role": "assistant", "reasoning_details": [parts[0] | {"text": "ab"}, parts[2]]}
+    assert reply.native == {"reasoning_details": [parts[0] | {"text": "ab"}, parts[2]]}
 
 
 def test_lone_surrogates_from_anyone_are_replaced(loop, model, notes):
@@ -161,7 +162,7 @@ def test_lone_surrogates_from_anyone_are_replaced(loop, model, notes):
 def test_a_character_split_between_chunks_is_whole_again():
     pieces = ['{"a":"\ud83d', '\ude00"}']
     reply = assemble(*(delta(content=piece, tool_calls=[raw_call(piece, index=0)]) for piece in pieces))
-    assert reply.text == reply.message["content"] == reply.calls[0]["function"]["arguments"] == '{"a":"😀"}'
+    assert reply.text == reply.calls[0].arguments == '{"a":"😀"}'
 
 
 def test_no_part_of_a_quoted_key_is_shown(loop, model):
@@ -171,29 +172,6 @@ def test_no_part_of_a_quoted_key_is_shown(loop, model):
         with pytest.raises(ModelError) as caught:
             agent.run("Go")
         assert model.api_key[:4] not in str(caught.value)
-
-
-def test_a_huge_result_is_cut_and_kept_whole_in_the_workspace(loop, model, notes):
-    notes.cell("big", "def _cmd_go(self): return {'line': 'é' * 5_000_000, 'last': 'word'}")
-    model.add(tool_call("big"), "That was long.")
-    [call] = loop(max_result_chars=2000).run("Go").calls
-    [text], [file] = model.results, (notes.path / "workspace/tool-results").iterdir()
-    assert len(text) <= 2000
-    assert "4,998,225 of 5,000,025 characters were cut" in text
-    assert f"tool-results/{file.name}" in text
-    assert text.endswith('"last":"word"}')
-    assert json.loads(file.read_bytes()) == call.result
-
-
-def test_a_cut_result_is_not_saved_through_a_link(loop, model, notes, tmp_path):
-    notes.cell("big", "def _cmd_go(self): return 'x' * 5000")
-    (outside := tmp_path / "outside").mkdir()
-    (notes.path / "workspace").mkdir()
-    (notes.path / "workspace/tool-results").symlink_to(outside)
-    model.add(tool_call("big"), "Done.")
-    loop(max_result_chars=1000).run("Go")
-    assert "couldn't be saved" in model.results[0]
-    assert not list(outside.iterdir())
 
 
 def test_values_with_no_json_form_are_readable(loop, model, notes):
@@ -230,7 +208,9 @@ def broken_off():
     ("line", "advice"),
     [
         (Refusal(401, f"Bad key:\n{ScriptedModel.api_key}"), r"Bad key: \[key\].*Set OPENAI_API_KEY.*Ollama"),
-        (Refusal(404, "Not found"), r"has no model 'scripted'.*model\.name.*Ollama"),
+        (Refusal(403, "Your region is not supported"), "answered 403: Your region is not supported.$"),
+        (Refusal(404, "No route"), r"answered 404: No route.*model\.base_url"),
+        (Refusal(400, "Use /v1/responses for tools"), "Set `model.api` to `responses`"),
         (Refusal(500, "On fire"), "answered 500: On fire"),
         (Chunks([delta(content="a"), {"error": {"message": "Overloaded"}}]), "no usable reply: Overloaded"),
         (Chunks([["odd"]]), "isn't a chat completion"),

@@ -152,6 +152,8 @@ def test_model_requests_are_spans(recorder):
         "gen_ai.response.finish_reasons": ("tool_calls",),
         "gen_ai.usage.input_tokens": 10,
         "gen_ai.usage.output_tokens": 5,
+        "gen_ai.usage.cache_read.input_tokens": 0,
+        "gen_ai.usage.reasoning.output_tokens": 0,
         "server.address": "127.0.0.1",
         "server.port": urlsplit(model.base_url).port,
     }

@@ -6,13 +6,16 @@ from cellhost.agent.events import (
     CallProgress,
     CallStarted,
     Event,
+    HistorySummarized,
+    Notice,
+    ReasoningDelta,
     RunResult,
     StopReason,
     TextDelta,
     ToolsChanged,
 )
-from cellhost.agent.failures import ModelError
 from cellhost.agent.loop import AgentLoop
+from cellhost.models.base import ModelError
 from cellhost.records.models import Usage
 
 __all__ = [
@@ -23,7 +26,10 @@ __all__ = [
     "Conversation",
     "Conversations",
     "Event",
+    "HistorySummarized",
     "ModelError",
+    "Notice",
+    "ReasoningDelta",
     "RunResult",
     "StopReason",
     "TextDelta",

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 
-from cellhost.agent.calls import Wanted
+from cellhost.agent.calls import RequestedCall
 from cellhost.agent.events import CallFinished, CallStarted, Emit
 from cellhost.errors import CallError, Result
 from cellhost.models import waiting
+from cellhost.models.messages import Message
 from cellhost.records.calls import Cancellation, cancelled
-from cellhost.records.values import to_json
 from cellhost.registry.snapshot import Snapshot
 
+NOT_BEGUN = CallError("crashed", "The run was interrupted before this call began, so it didn't run.").result
 _UNFINISHED = CallError(
     "crashed", "The run was interrupted before this call ended. It may or may not have taken effect."
 ).result
@@ -22,83 +23,85 @@ _GRACE_SECONDS = 1
 
 
 class Batch:
-    """At any moment it has one result for each call, so its messages can be stored at any moment.
+    """Each call gets one result, even if the run is cancelled.
 
     Args:
-        perform: Runs a call.
-        describe: Gives a result as the model reads it.
+        perform: Runs a call, and calls its second argument just before the command begins.
+        describe: Gives a call's result as the model reads it.
+        store: Is told what stands for a call's result whenever that changes, so that a crash leaves the truth.
     """
 
     def __init__(
         self,
-        reply: bytes,
-        calls: list[Wanted],
-        perform: Callable[[Wanted], Result],
-        describe: Callable[[Result], str],
+        calls: list[RequestedCall],
+        perform: Callable[[RequestedCall, Callable[[], None]], Result],
+        describe: Callable[[str, Result], Message],
+        store: Callable[[Message], object] | None,
         emit: Emit,
     ) -> None:
-        self.on_change: Callable[[bytes], object] | None = None
         self._calls = calls
         self._perform = perform
         self._describe = describe
+        self._store = store
         self._emit = emit
-        self._reply = reply
-        self._results = {call.id: _result_message(call, to_json(_UNFINISHED).decode()) for call in calls}
-        self._started: set[str] = set()
-        self._finished: dict[str, CallFinished] = {}
+        self._announced: set[str] = set()
+        self._begun: set[str] = set()
+        self._outcomes: dict[str, tuple[CallFinished, Message]] = {}
         self._lock = threading.RLock()
 
-    @property
-    def messages(self) -> bytes:
-        return b",".join([self._reply, *self._results.values()])
-
-    def run(self, snapshot: Snapshot, helper: waiting.Waiter) -> list[CallFinished]:
+    def run(self, snapshot: Snapshot, waiter: waiting.Waiter) -> list[tuple[CallFinished, Message]]:
+        """Each call's event and message, in the order of the reply."""
         try:
-            helper.run(lambda: self._run_lanes(snapshot, helper.cancellation), _GRACE_SECONDS)
+            waiter.run(lambda: self._run_queues(snapshot, waiter.cancellation), _GRACE_SECONDS)
         except waiting.RunCancelledError:  # A cell in the host can't be stopped, only left behind.
             with self._lock:
                 for call in self._calls:
-                    self._finish(call, _UNFINISHED if call.id in self._started else cancelled().result, 0)
-        return [self._finished[call.id] for call in self._calls]
+                    self._finish(call, _UNFINISHED if call.id in self._begun else cancelled().result, 0)
+        return [self._outcomes[call.id] for call in self._calls]
 
-    def _run_lanes(self, snapshot: Snapshot, cancellation: Cancellation) -> None:
-        lanes: dict[str | int, list[Wanted]] = {}
+    def _run_queues(self, snapshot: Snapshot, cancellation: Cancellation) -> None:
+        queues: dict[str | int, list[RequestedCall]] = {}
         for position, call in enumerate(self._calls):
-            lanes.setdefault(call.tool if _runs_in_order(snapshot, call.tool) else position, []).append(call)
-        first, *others = lanes.values()
-        running = [waiting.start(partial(self._run_lane, lane, cancellation)) for lane in others]
-        self._run_lane(first, cancellation)
-        for lane in running:
-            lane.result()
+            queues.setdefault(call.tool if _runs_in_order(snapshot, call.tool) else position, []).append(call)
+        first, *others = queues.values()
+        running = [waiting.start(partial(self._run_queue, queue, cancellation)) for queue in others]
+        self._run_queue(first, cancellation)
+        for queue in running:
+            queue.result()
 
-    def _run_lane(self, calls: list[Wanted], cancellation: Cancellation) -> None:
+    def _run_queue(self, calls: list[RequestedCall], cancellation: Cancellation) -> None:
         for call in calls:
-            self._start(call)
+            self._announce(call)
             started = perf_counter()
-            result = cancelled().result if cancellation.cancelled else call.refusal or self._perform(call)
+            refusal = cancelled().result if cancellation.cancelled else call.refusal
+            result = refusal or self._perform(call, partial(self._begin, call))
             self._finish(call, result, perf_counter() - started)
 
-    def _start(self, call: Wanted) -> None:
+    def _announce(self, call: RequestedCall) -> None:
         with self._lock:
-            if call.id not in self._started:
-                self._started.add(call.id)
+            if call.id not in self._announced:
+                self._announced.add(call.id)
                 self._emit(CallStarted(call.id, call.tool, call.arguments))
 
-    def _finish(self, call: Wanted, result: Result, seconds: float) -> None:
-        message = _result_message(call, self._describe(result))
+    def _begin(self, call: RequestedCall) -> None:
         with self._lock:
-            if call.id in self._finished:
+            if call.id in self._outcomes:  # It has been reported as not run.
+                raise cancelled()
+            if self._store and call.id not in self._begun:
+                self._store(self._describe(call.id, _UNFINISHED))
+            self._begun.add(call.id)
+
+    def _finish(self, call: RequestedCall, result: Result, seconds: float) -> None:
+        message = self._describe(call.id, result)
+        with self._lock:
+            if call.id in self._outcomes:
                 return
-            self._start(call)
-            self._finished[call.id] = finished = CallFinished(call.id, call.tool, call.arguments, result, seconds)
-            self._results[call.id] = message
-            if self.on_change:
-                self.on_change(self.messages)
+            self._announce(call)
+            finished = CallFinished(call.id, call.tool, call.arguments, result, seconds)
+            self._outcomes[call.id] = (finished, message)
+            if self._store:
+                self._store(message)
             self._emit(finished)
-
-
-def _result_message(call: Wanted, content: str) -> bytes:
-    return to_json({"role": "tool", "tool_call_id": call.id, "content": content})
 
 
 def _runs_in_order(snapshot: Snapshot, name: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from cellhost.errors import CallError, Result, shorten
+from cellhost.models.messages import Json
 from cellhost.registry.snapshot import Snapshot
 from cellhost.schema.strict import strict_tool
 
@@ -28,31 +29,42 @@ class _Search(msgspec.Struct):
 class Catalog:
     """The tools of one snapshot that a loop may use."""
 
-    def __init__(self, snapshot: Snapshot, allowed: frozenset[str] | None, limit: int, strict: bool) -> None:
+    def __init__(
+        self, snapshot: Snapshot, allowed: frozenset[str] | None, limit: int, max_bytes: int | None, strict: bool
+    ) -> None:
         self.snapshot = snapshot
         offered = snapshot.offered
         self.tools = offered if allowed is None else {name: offered[name] for name in offered if name in allowed}
         self.finder: str | None = None
         """The name of the tool that finds the others, if there are too many to offer."""
         self._limit = limit
+        self._max_bytes = max_bytes
         self._strict = strict
-        self._strict_json: dict[str, bytes] = {}
-        if len(self.tools) > limit:
+        self._strict_definitions: dict[str, Json] = {}
+        if len(self.tools) > limit or (max_bytes and sum(map(self._size, self.tools)) > max_bytes):
             self.finder = "find_tools"
             while self.finder in snapshot.tools:
                 self.finder += "_"
 
-    def offer(self, recent: Iterable[str], prompt: str) -> bytes:
-        """The definitions, with commas between them, always in the registry's order."""
+    def offer(self, recent: Iterable[str], prompt: str) -> tuple[Json, ...]:
+        """The definitions, always in the registry's order."""
         if not self.finder:
             return self._all
         lately = list(dict.fromkeys(name for name in recent if name in self.tools))
+        ranked = self._ranked(prompt)
         # What the model has just found or written comes first, or a tight limit would hide it.
-        wanted = chain(lately[:_PAGE], self._built_in, lately[: self._limit // 2], self._ranked(prompt), self.tools)
+        wanted = [lately[:_PAGE], self._built_in, lately[: self._limit // 2], ranked, self.tools]
+        if self._max_bytes:  # The built-in tools alone would fill a small context.
+            wanted[1:1] = [ranked[:2], [name for name in chain(ranked, self.tools) if name not in self._built_in]]
+        room = (self._max_bytes or math.inf) - len(msgspec.json.encode(self._finder_definition))
         chosen: set[str] = set()
-        while len(chosen) < self._limit - 1:
-            chosen.add(next(wanted))
-        return b",".join([*map(self._json, sorted(chosen, key=self._positions.__getitem__)), self._finder_json])
+        for name in chain(*wanted):
+            if len(chosen) == self._limit - 1:
+                break
+            if name not in chosen and (not chosen or self._size(name) <= room):
+                chosen.add(name)
+                room -= self._size(name)
+        return (*map(self._definition, sorted(chosen, key=self._positions.__getitem__)), self._finder_definition)
 
     def find(self, arguments: dict[str, Any]) -> Result:
         """The finder's one command."""
@@ -68,8 +80,8 @@ class Catalog:
         return {"tools": found, "matches": len(matches), "note": note}
 
     @cached_property
-    def _all(self) -> bytes:
-        return b",".join(map(self._json, self.tools))
+    def _all(self) -> tuple[Json, ...]:
+        return tuple(map(self._definition, self.tools))
 
     @cached_property
     def _built_in(self) -> list[str]:
@@ -90,7 +102,7 @@ class Catalog:
         return dict(index)
 
     @cached_property
-    def _finder_json(self) -> bytes:
+    def _finder_definition(self) -> Json:
         properties = {
             "query": {"type": "string", "description": "A tool's name, or words for what it should do."},
             "page": {"type": "integer", "description": "Which page of the matches, from 1."},
@@ -100,14 +112,17 @@ class Catalog:
             "description": "There are more tools than are listed here. Search all of them, then call any that fits.",
             "parameters": {"type": "object", "properties": properties, "required": []},
         }
-        return msgspec.json.encode({"type": "function", "function": function})
+        return {"type": "function", "function": function}
 
-    def _json(self, name: str) -> bytes:
+    def _definition(self, name: str) -> Json:
         if not self._strict:
-            return self.tools[name].definition_json
-        if name not in self._strict_json:
-            self._strict_json[name] = msgspec.json.encode(strict_tool(self.tools[name].info.definition))
-        return self._strict_json[name]
+            return self.tools[name].info.definition
+        if name not in self._strict_definitions:
+            self._strict_definitions[name] = strict_tool(self.tools[name].info.definition)
+        return self._strict_definitions[name]
+
+    def _size(self, name: str) -> int:
+        return len(self.tools[name].definition_json)
 
     def _about(self, name: str) -> str:
         return str(self.tools[name].info.definition["function"].get("description", ""))

@@ -2,32 +2,29 @@
 
 import time
 import weakref
-from contextlib import closing
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from sqlite3 import Connection
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import msgspec
 
-from cellhost.agent.history import History, Step
+from cellhost.agent import conversation_format as stored
+from cellhost.agent.history import History, Step, steps_of
 from cellhost.errors import shorten
+from cellhost.models.chat_format import to_chat, with_attachments
+from cellhost.models.messages import Message
+from cellhost.settings.model import Settings
+from cellhost.settings.places import state_path
+from cellhost.toolkit.saved_files import SavedFiles
 from cellhost.toolkit.storage import Database
 
-if TYPE_CHECKING:
-    from cellhost.host import Host
+_READ = "SELECT body, time, turn, id FROM messages WHERE session_id = ? AND {} ORDER BY turn, id"
 
-# Steps are read by turn, so two runs that share a conversation at once are stored one after the other.
-# `calls` and `messages` hold JSON without its outer brackets, so that rows can be joined as bytes.
-_SCHEMA = """
-CREATE TABLE conversations (session_id TEXT PRIMARY KEY, title TEXT NOT NULL, updated REAL NOT NULL,
-    size INTEGER NOT NULL DEFAULT 0);
-CREATE INDEX conversations_by_age ON conversations (updated);
-CREATE TABLE steps (id INTEGER PRIMARY KEY AUTOINCREMENT, turn INTEGER,
-    session_id TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE, calls BLOB NOT NULL, messages BLOB NOT NULL);
-CREATE INDEX steps_in_order ON steps (session_id, turn, id);
-"""
-_READ = "SELECT messages, id = turn, calls, turn FROM steps"
-_PAGE = 128
+
+class _HasSettings(Protocol):
+    @property
+    def settings(self) -> Settings: ...
 
 
 class Conversation(msgspec.Struct, frozen=True):
@@ -40,8 +37,9 @@ class Conversation(msgspec.Struct, frozen=True):
 class Conversations:
     """The stored conversations of a host's home. Threads and processes can share them."""
 
-    def __init__(self, host: "Host") -> None:
-        self._database = Database(host.settings.state_dir / "conversations.db", _SCHEMA)
+    def __init__(self, host: _HasSettings) -> None:
+        self._settings = host.settings
+        self._database = Database(state_path(host.settings, "conversations.db"), stored.migrate, stored.VERSION)
         weakref.finalize(self, self._database.close)
 
     def recent(self, limit: int = 20) -> list[Conversation]:
@@ -51,76 +49,92 @@ class Conversations:
             Conversation(row["session_id"], row["title"], datetime.fromtimestamp(row["updated"], UTC)) for row in rows
         ]
 
+    def history(self, session_id: str) -> list[Message]:
+        """A whole conversation in the form that belongs to no provider, with the time of each message."""
+        with self._database.transaction() as connection:
+            return [message for message, _, _ in _read(connection, session_id, "TRUE")]
+
     def messages(self, session_id: str) -> list[dict[str, Any]]:
         """A whole conversation as chat-completions messages. Empty if there is none."""
-        rows = self._database.query("SELECT messages FROM steps WHERE session_id = ? ORDER BY turn, id", (session_id,))
-        return msgspec.json.decode(b"[%b]" % b",".join(row["messages"] for row in rows), type=list[dict[str, Any]])
+        return [*map(to_chat, with_attachments(self.history(session_id)))]
 
     def delete(self, session_id: str) -> bool:
-        """Says whether there was such a conversation."""
+        """Delete it with its media and its saved files. Says whether there was such a conversation."""
+        SavedFiles(self._settings, session_id).delete()
         with self._database.transaction() as connection:
             return connection.execute("DELETE FROM conversations WHERE session_id = ?", (session_id,)).rowcount > 0
 
-    def history(self, session_id: str, budget: int) -> History:
-        """Read no more of a conversation than a request can hold."""
-        rows: list[tuple[bytes, bool, bytes, int]] = []
-        size = 0
-        with self._database.transaction() as connection, closing(connection.cursor()) as cursor:
-            total = connection.execute("SELECT size FROM conversations WHERE session_id = ?", (session_id,)).fetchone()
-            cursor.row_factory = None
-            cursor.execute(f"{_READ} WHERE session_id = ? ORDER BY turn DESC, id DESC", (session_id,))
-            while size <= budget and (page := cursor.fetchmany(_PAGE)):
-                rows += page
-                size += sum(len(row[0]) for row in page)
-            if rows and not rows[-1][1]:  # The oldest step needs its turn's prompt.
-                rows.append(cursor.execute(f"{_READ} WHERE id = ?", (rows[-1][3],)).fetchone())
-                size += len(rows[-1][0])
-        rows.reverse()
-        calls = msgspec.json.decode(b"{%b}" % b",".join([row[2] for row in rows if row[2]]), type=dict[str, str])
-        return History(budget, [Step(row[0], row[1]) for row in rows], total[0] - size if total else 0, calls)
-
-    def recorder(self, session_id: str, prompt: Step, title: str) -> "Recorder":
-        return Recorder(self._database, session_id, prompt, shorten(" ".join(title[:400].split())))
+    def open(self, session_id: str, prompt: Message) -> "StoredTurn":
+        return StoredTurn(self._database, session_id, prompt)
 
 
-class Recorder:
-    """Stores one turn. The prompt goes in with the first reply, so a request that fails leaves nothing."""
+class StoredTurn:
+    """One run's part of a conversation. The prompt goes in with the first reply, so a failed request leaves nothing."""
 
-    def __init__(self, database: Database, session_id: str, prompt: Step, title: str) -> None:
+    def __init__(self, database: Database, session_id: str, prompt: Message) -> None:
         self._database = database
         self._session_id = session_id
         self._prompt = prompt
-        self._title = title.encode(errors="replace").decode()
         self._turn: int | None = None
+        self._result_rows: dict[str, int] = {}
 
-    def add(self, step: Step, calls: dict[str, str] | None = None) -> int:
-        """`calls` has each call's tool by id. Gives the step's id, for `amend`."""
+    def load(self) -> History:
+        """The conversation's summary and all that follows it, and then the prompt."""
         with self._database.transaction() as connection:
+            query = "SELECT text, last_turn, last_id FROM summaries WHERE session_id = ?"
+            summary, turn, last = connection.execute(query, (self._session_id,)).fetchone() or ("", 0, 0)
+            rows = _read(connection, self._session_id, "(turn, id) > (?, ?)", turn, last)
+            if rows and not rows[0][1]:
+                rows[:0] = _read(connection, self._session_id, "turn = ? AND id = turn", turn)
+        return History([*steps_of(rows), Step([self._prompt], is_prompt=True)], summary)
+
+    def add(self, messages: Sequence[Message]) -> tuple[int, int]:
+        """Give the position of the last."""
+        session_id = self._session_id
+        with self._database.transaction() as connection:
+            title = shorten(" ".join(self._prompt.text[:400].split())).encode(errors="replace").decode()
+            connection.execute(
+                "INSERT INTO conversations VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET updated = excluded.updated",
+                (session_id, title, time.time()),
+            )
             # The conversation may have been deleted since the last step.
-            if not connection.execute("SELECT 1 FROM steps WHERE id = ?", (self._turn,)).fetchone():
-                connection.execute(
-                    "INSERT OR IGNORE INTO conversations (session_id, title, updated) VALUES (?, ?, 0)",
-                    (self._session_id, self._title),
-                )
-                self._turn = self._insert(connection, self._prompt, {})
-                connection.execute("UPDATE steps SET turn = id WHERE id = ?", (self._turn,))
-            return self._insert(connection, step, calls or {})
+            if not (self._turn and self._has(connection, self._turn)):
+                self._turn = stored.insert(connection, session_id, None, self._prompt)
+            numbers = [stored.insert(connection, session_id, self._turn, message) for message in messages]
+        self._result_rows = {message.call_id: number for message, number in zip(messages, numbers, strict=True)}
+        return self._turn, numbers[-1]
 
-    def amend(self, step_id: int, messages: bytes) -> None:
+    def replace_result(self, message: Message) -> None:
+        """Change the result of a call in the step that was added last."""
         with self._database.transaction() as connection:
-            if before := connection.execute("SELECT length(messages) FROM steps WHERE id = ?", (step_id,)).fetchone():
-                connection.execute("UPDATE steps SET messages = ? WHERE id = ?", (messages, step_id))
-                self._grow(connection, len(messages) - before[0])
+            if self._has(connection, number := self._result_rows[message.call_id]):
+                stored.update(connection, self._session_id, number, message)
 
-    def _insert(self, connection: Connection, step: Step, calls: dict[str, str]) -> int:
-        self._grow(connection, len(step.messages))
-        values = (self._session_id, self._turn, msgspec.json.encode(calls)[1:-1], step.messages)
-        cursor = connection.execute("INSERT INTO steps (session_id, turn, calls, messages) VALUES (?, ?, ?, ?)", values)
-        assert cursor.lastrowid
-        return cursor.lastrowid
+    def keep_summary(self, text: str, position: tuple[int, int]) -> None:
+        with self._database.transaction() as connection:
+            if self._has(connection, position[1]):
+                connection.execute("REPLACE INTO summaries VALUES (?, ?, ?, ?)", (self._session_id, *position, text))
 
-    def _grow(self, connection: Connection, size: int) -> None:
-        connection.execute(
-            "UPDATE conversations SET size = size + ?, updated = ? WHERE session_id = ?",
-            (size, time.time(), self._session_id),
-        )
+    def user_prompts(self) -> list[str]:
+        rows = self._database.query(_READ.format("id = turn"), (self._session_id,))
+        prompts = [stored.read_text(row["body"]) for row in rows]
+        prompts += [] if self._turn else [(self._prompt.origin, self._prompt.text)]
+        return [text for origin, text in prompts if not origin]
+
+    def whole(self) -> list[Message]:
+        """The conversation up to the end of this turn."""
+        with self._database.transaction() as connection:
+            rows = _read(connection, self._session_id, "turn <= coalesce(?, turn)", self._turn)
+        return [message for message, _, _ in rows]
+
+    def _has(self, connection: Connection, number: int) -> bool:
+        query = "SELECT 1 FROM messages WHERE id = ? AND session_id = ?"
+        return bool(connection.execute(query, (number, self._session_id)).fetchone())
+
+
+def _read(
+    connection: Connection, session_id: str, condition: str, *values: int | None
+) -> list[tuple[Message, bool, tuple[int, int]]]:
+    """Each message, with whether it is a prompt, and its position."""
+    rows = connection.execute(_READ.format(condition), (session_id, *values)).fetchall()
+    return [(stored.read(connection, body, when), number == turn, (turn, number)) for body, when, turn, number in rows]

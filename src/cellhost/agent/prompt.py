@@ -7,9 +7,7 @@ from typing import Any
 from cellhost.errors import shorten
 
 SKILLS_TOOL = "skill_manager"
-TRIMMED = "The oldest messages of this conversation were left out to save room."
 
-_SKILL_CHARS = 8000
 _ROLE = (
     "You are a capable assistant. Use your tools when they help, and report only what they returned. "
     "If a call fails, read its error, which says what to do. If the user denies something, don't look for another "
@@ -35,12 +33,12 @@ def default_prompt(tools: Container[str], may_use_new_tools: bool, timeout: floa
     return "\n\n".join([_ROLE, *steps, f"Today is {date.today().isoformat()}."])
 
 
-def skills_section(skills: list[dict[str, Any]], total: int) -> str:
+def skills_section(skills: list[dict[str, Any]], total: int, room: int) -> str:
     """Names and descriptions, for as many skills as fit."""
     if not skills:
         return ""
     lines = [f"Before a task that fits one of these skills, read it with `{SKILLS_TOOL}`, command `get_info`:"]
-    room, each = _SKILL_CHARS, max(_SKILL_CHARS // len(skills), 120)
+    each = max(room // len(skills), 120)
     for skill in skills:
         line = shorten(" ".join(f"- {skill['name']}: {skill.get('description', '')}".split()), each)
         if (room := room - len(line)) < 0:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _OPTIONS = [
     click.option("-m", "--model", metavar="NAME", help="The model. [default: model.name in settings.yaml]"),
+    click.option("--api", metavar="NAME", help="responses, chat or a plugin's. [default: model.api]"),
     click.option("-s", "--session", metavar="ID", help="Continue, or start, the stored conversation of this name."),
     click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest stored conversation."),
     click.option("-t", "--tools", metavar="A,B", multiple=True, help="Offer only these tools. '' offers none."),
@@ -39,6 +40,7 @@ def open_agent(host: "Host", approve: Approver, options: dict[str, Any]) -> tupl
     agent = AgentLoop(
         host,
         options["model"],
+        api=options["api"],
         system_prompt=options["system"],
         tools=_tool_names(host, options["tools"]) if options["tools"] else None,
         approve=approve,

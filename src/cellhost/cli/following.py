@@ -5,7 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 
-from cellhost.agent import AgentLoop, Event, RunResult
+from msgspec.structs import replace
+
+from cellhost.agent import AgentLoop, CallFinished, Event, Notice, RunResult
+from cellhost.cli.media_files import save_media
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.models import waiting
 from cellhost.records.calls import Answer, Approval, Approver, Cancellation
@@ -16,6 +19,7 @@ STOPS = {
     "length": "The reply was cut off at the model's length limit.",
     "content_filter": "The provider's content filter stopped the reply.",
     "broken_calls": "The model kept sending calls that can't be read.",
+    "invalid_output": "The model kept giving answers of the wrong form.",
     "cancelled": "Stopped.",
 }
 """What to tell the user of each early stop."""
@@ -54,8 +58,17 @@ class Follower:
         self._run = (inbox, over)
 
         def forward() -> RunResult:
+            calls: dict[str, CallFinished] = {}
             for event in agent.stream(prompt, session_id=session_id, cancellation=stop):
-                inbox.put(event)
+                if isinstance(event, CallFinished):  # The user gets the paths of images and files, and not their data.
+                    result, paths = save_media(event.result, agent.host.settings)
+                    inbox.put(calls.setdefault(event.id, replace(event, result=result)))
+                    for path in paths:
+                        inbox.put(Notice(f"Saved {path}"))
+                elif isinstance(event, RunResult):
+                    inbox.put(event := replace(event, calls=tuple(calls[call.id] for call in event.calls)))
+                else:
+                    inbox.put(event)
             assert isinstance(event, RunResult)
             return event
 

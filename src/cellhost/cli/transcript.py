@@ -12,7 +12,17 @@ from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
-from cellhost.agent import CallFinished, CallProgress, CallStarted, Event, TextDelta, ToolsChanged
+from cellhost.agent import (
+    CallFinished,
+    CallProgress,
+    CallStarted,
+    Event,
+    HistorySummarized,
+    Notice,
+    ReasoningDelta,
+    TextDelta,
+    ToolsChanged,
+)
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import is_failure, shorten
 from cellhost.records.calls import Answer, Approval
@@ -20,6 +30,7 @@ from cellhost.records.values import to_json
 from cellhost.toolkit.display import printable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_THOUGHT_CHARS = 70
 # With HTML on, text such as <name> would vanish.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 
@@ -49,6 +60,8 @@ class Transcript:
         self._console = console
         self._show_text = show_text
         self._unfinished = ""
+        self._thought = ""
+        """The end of the reasoning that is under way."""
         self._running: dict[str, tuple[str, str]] = {}
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
@@ -64,6 +77,8 @@ class Transcript:
             self._live.stop()
 
     def show(self, event: Event) -> None:
+        if not isinstance(event, ReasoningDelta):
+            self._thought = ""
         match event:
             case TextDelta() if self._show_text:
                 self._unfinished += prose(event.text.replace("\r", ""))
@@ -81,6 +96,13 @@ class Transcript:
                 outcome = str(event.result.get("error") or to_json(event.result)[:1000].decode(errors="ignore"))
                 call = line(f"{'✗' if failed else '✓'} {_describe(event)}", "red" if failed else "green")
                 self._console.print(Group(call, Text("  ", no_wrap=True, overflow="ellipsis") + line(outcome)))
+            case ReasoningDelta():
+                self._thought = (self._thought + event.text)[-_THOUGHT_CHARS:]
+            case Notice():
+                self._print_text(everything=True)
+                self._console.print(Text(printable(event.text), "yellow"), soft_wrap=True)
+            case HistorySummarized():
+                self._console.print(line(f"The {event.messages} oldest messages were summarised to save room.", "cyan"))
             case ToolsChanged():
                 for verb, names in (("New", event.added), ("Updated", event.updated), ("Removed", event.removed)):
                     if names:
@@ -101,7 +123,7 @@ class Transcript:
         if self._unfinished:
             lines = console.render_lines(markdown(self._unfinished), options.update(height=None), pad=False)
             yield SegmentLines(lines[-max(console.height - 2, 1) :], new_lines=True)
-        for call, progress in list(self._running.values()) or [("", "")]:
+        for call, progress in list(self._running.values()) or [(self._thought, "")]:
             self._spinner.text = line(f"{shorten(call, 60)} {progress}" if progress else call)
             frame = self._spinner.render(console.get_time())
             yield from console.render(frame, options.update(no_wrap=True, overflow="ellipsis"))

@@ -1,12 +1,15 @@
 """The models that an agent loop talks to. A `cellhost_open_model` plugin is written against these names."""
 
-from cellhost.models.base import MediaLimits, Model, ModelError, ModelRequest, ModelResponse
+from cellhost.models.base import Ending, MediaLimits, Model, ModelError, ModelRequest, ModelResponse
 from cellhost.models.messages import Message, Part, ToolCall
 from cellhost.models.waiting import Waiter
 from cellhost.records.media import Media
 from cellhost.records.models import Usage
+from cellhost.settings.model import ModelSettings
+from cellhost.settings.variables import Variables
 
 __all__ = [
+    "Ending",
     "Media",
     "MediaLimits",
     "Message",
@@ -14,8 +17,10 @@ __all__ = [
     "ModelError",
     "ModelRequest",
     "ModelResponse",
+    "ModelSettings",
     "Part",
     "ToolCall",
     "Usage",
+    "Variables",
     "Waiter",
 ]

@@ -38,6 +38,7 @@ class MediaLimits(Struct, frozen=True):
 
     types: frozenset[str] = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"})
     max_bytes: int = 20_000_000
+    max_image_bytes: int = 20_000_000
     max_pixels_a_side: int = 16_000
 
 
@@ -70,13 +71,19 @@ class ModelResponse:
         self._on_text = on_text
         self._on_reasoning = on_reasoning
         self._pieces: list[str] = []
+        self._half = ""
+        """The first half of a surrogate pair, whose second may be in the next piece."""
 
     @property
     def text(self) -> str:
         """What the model has said so far."""
-        return "".join(self._pieces)
+        return "".join(self._pieces) + "?" * len(self._half)
 
     def add_text(self, text: str) -> None:
+        if self._half:
+            text, self._half = join_surrogates(self._half + text), ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half = text[:-1], text[-1]
         if text:
             self._pieces.append(text := text.encode(errors="replace").decode())
             self._on_text(text)
@@ -84,6 +91,11 @@ class ModelResponse:
     def add_reasoning(self, text: str) -> None:
         if text:
             self._on_reasoning(text.encode(errors="replace").decode())
+
+
+def join_surrogates(text: str) -> str:
+    """Make one character of each surrogate pair that two pieces of a stream shared."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 class Model(ABC):
@@ -95,6 +107,8 @@ class Model(ABC):
     """
 
     media_limits = MediaLimits()
+    client: Any = None
+    """What it sends through, if another model of the same API can be opened on that."""
 
     def __init__(self, name: str, api: str, address: str) -> None:
         self.name = name

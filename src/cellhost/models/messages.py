@@ -1,5 +1,6 @@
 """A conversation in a form that belongs to no provider."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -31,7 +32,7 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str | tuple[Part, ...] | None = None
-    """An assistant's is text or None. A tool's is text, or a part with its text and then one for each medium."""
+    """An assistant's is text or None. A tool's is text, or parts of which the first is its text."""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
     """The call that a tool's message answers."""
@@ -48,4 +49,14 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @property
     def text(self) -> str:
-        return self.content if isinstance(self.content, str) else " ".join(part.text or "" for part in self.parts)
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text for part in self.parts if part.text)
+
+    @property
+    def media(self) -> list[Media]:
+        return [part.media for part in self.content if part.media] if isinstance(self.content, tuple) else []
+
+
+def without(fields: Mapping[str, Any], *keys: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}

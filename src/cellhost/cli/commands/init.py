@@ -12,8 +12,9 @@ _SETTINGS = """\
 enabled_components:
 
 # model:
-#   name: gpt-5
+#   name: qwen3
 #   base_url: http://localhost:11434/v1   # Ollama, for one
+#   context_tokens: 4096                  # its default context
 
 # sandbox:
 #   timeout: 120

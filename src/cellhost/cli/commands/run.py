@@ -9,6 +9,7 @@ from cellhost.cli.hosting import open_host
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import CellhostError
 from cellhost.records.policies import MEGABYTE
+from cellhost.toolkit.display import printable
 
 if TYPE_CHECKING:
     from cellhost.agent import RunResult
@@ -50,7 +51,7 @@ def _answer(prompt: str, as_json: bool, options: dict[str, Any]) -> "RunResult":
     follower = Follower()
     agent, session_id = open_agent(open_host(approve=ask_on_main_thread), follower.approve, options)
     if as_json or not sys.stderr.isatty():
-        show = _print_event if as_json else lambda event: None
+        show = _print_event if as_json else _print_notice
         return follower.follow(agent, prompt, session_id, show, ask_at_terminal)
     from rich.console import Console
 
@@ -74,6 +75,13 @@ def _piped_text() -> str:
 
 def _print_event(event: object) -> None:
     click.echo(msgspec.json.encode(event))
+
+
+def _print_notice(event: object) -> None:
+    from cellhost.agent import Notice
+
+    if isinstance(event, Notice):
+        click.echo(printable(event.text), err=True)
 
 
 def _print_answer(text: str) -> None:

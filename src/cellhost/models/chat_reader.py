@@ -1,28 +1,38 @@
-"""A model's reply, from a whole response or from the chunks of a stream."""
+"""A reply of the Chat Completions API, from a whole body or from the chunks of a stream."""
 
 import json
-from collections.abc import Callable
+import re
 from typing import Any
 
 import msgspec
 
-from cellhost.agent.failures import BadReplyError
+from cellhost.models.base import Ending, ModelResponse, join_surrogates
+from cellhost.models.chat_format import from_chat, text_in
+from cellhost.models.failures import BadReplyError, decoded
+from cellhost.models.messages import Json
 from cellhost.records.models import Usage
 
-Json = dict[str, Any]
-
+_ENDINGS: dict[Ending, re.Pattern[str]] = {
+    "failed": re.compile("error|malformed|unexpected|abort|insufficient"),
+    "length": re.compile("length|max_(?:output_)?tokens|context_window"),
+    "content_filter": re.compile("filter|safety|recitation|prohibited|blocklist|spii|refusal|guardrail|sensitive"),
+    "done": re.compile("^$|stop|eos|end|tool|function"),
+}
+"""Each server has its own words for how a reply ended."""
 _LABELS = {"role", "id", "type", "index", "format", "channel"}
 """Fields that servers repeat in each chunk. Any other text arrives in pieces."""
 
 
 class _Details(msgspec.Struct):
     cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
 
 class _Counts(msgspec.Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
 
 
 class _Choice(msgspec.Struct):
@@ -44,80 +54,65 @@ class _Text(list[str]):
     """The pieces of a streamed text, which are joined once at the end."""
 
 
-class Reply:
-    """Give it a response with `take_whole`, or each chunk with `take_chunk` and then call `finish`."""
-
-    def __init__(self, on_text: Callable[[str], object]) -> None:
-        self.message: Json = {}
-        self.calls: list[Json] = []
-        self.finish_reason: str | None = None
-        self.usage: Usage | None = None
-        self.id: str | None = None
-        self.model: str | None = None
-        self._on_text = on_text
-        self._said: list[str] = []
-        self._half = ""
-        """The first half of a surrogate pair, whose second may be in the next chunk."""
+class ChatReader:
+    def __init__(self, response: ModelResponse) -> None:
+        self._response = response
+        self._message: Json = {}
+        self._calls: list[Json] = []
         self._open_calls: dict[int | None, Json] = {}
         self._repeats_names = False
         self._ended = False
 
-    @property
-    def text(self) -> str:
-        """What the model has said so far."""
-        return "".join(self._said)
-
-    def take_whole(self, body: str) -> None:
+    def read_whole(self, body: str) -> None:
         choice = self._first_choice(body)
-        if not choice or choice.message is None:
+        if not choice or (choice.message is None and not choice.finish_reason):
             raise BadReplyError(f"it has no message: {body}")
-        self.message = choice.message
-        self.calls = _calls_in(self.message)
-        self._say(_text_in(self.message))
+        message = choice.message or {}
+        calls = _calls_in(message)
+        self._tell(message)
+        self._conclude(message, calls)
 
-    def take_chunk(self, data: str) -> None:
+    def read_event(self, data: str) -> None:
         if data == "[DONE]":
             self._ended = True
         elif data and (choice := self._first_choice(data)) and choice.delta:
             for part in _calls_in(choice.delta):
                 self._take_call(part)
-            self._say_piece(_text_in(choice.delta))
-            _merge(self.message, choice.delta)
+            self._tell(choice.delta)
+            _merge(self._message, choice.delta)
 
     def finish(self) -> None:
-        if not (self._ended or self.finish_reason):
+        if not (self._ended or self._response.finish_reason):
             raise BadReplyError("the stream ended early")
-        self._say(self._half)
-        self.message, self.calls = _joined(self.message), _joined(self.calls)
+        self._conclude(_joined(self._message), _joined(self._calls))
 
     def _first_choice(self, text: str) -> _Choice | None:
-        try:  # Unlike msgspec, `json` reads the half of a surrogate pair that a model's tokens can leave.
-            body = msgspec.convert(json.loads(text), _Body, strict=False)
-        except (ValueError, RecursionError, msgspec.ValidationError):
-            raise BadReplyError(f"this isn't a chat completion: {text}") from None
+        response, body = self._response, decoded(text, _Body, "a chat completion")
         if body.error:
-            raise BadReplyError(body.error.get("message", body.error) if isinstance(body.error, dict) else body.error)
-        self.id, self.model = body.id or self.id, body.model or self.model
+            raise BadReplyError(body.error)
+        response.id, response.model = body.id or response.id, body.model or response.model
         if counts := body.usage:
-            cached = counts.prompt_tokens_details.cached_tokens if counts.prompt_tokens_details else 0
-            self.usage = Usage(counts.prompt_tokens or 0, counts.completion_tokens or 0, cached or 0)
+            cached = (counts.prompt_tokens_details or _Details()).cached_tokens
+            reasoning = (counts.completion_tokens_details or _Details()).reasoning_tokens
+            response.usage = Usage(
+                counts.prompt_tokens or 0, counts.completion_tokens or 0, cached or 0, reasoning or 0
+            )
         for choice in body.choices or ():
             if not choice.index:
-                self.finish_reason = choice.finish_reason or self.finish_reason
+                response.finish_reason = choice.finish_reason or response.finish_reason
                 return choice
         return None
 
-    def _say_piece(self, text: str) -> None:
-        if self._half:
-            text, self._half = _paired(self._half + text), ""
-        if "\ud800" <= text[-1:] <= "\udbff":
-            text, self._half = text[:-1], text[-1]
-        self._say(text)
+    def _tell(self, message: Json) -> None:
+        self._response.add_reasoning(_reasoning_in(message))
+        self._response.add_text(text_in(message))
 
-    def _say(self, text: str) -> None:
-        if text:
-            self._said.append(text := text.encode(errors="replace").decode())
-            self._on_text(text)
+    def _conclude(self, message: Json, calls: list[Json]) -> None:
+        response, whole = self._response, from_chat(message | {"role": "assistant", "tool_calls": calls})
+        response.calls, response.native = list(whole.calls), whole.native
+        reason = (response.finish_reason or "").lower()
+        unknown: Ending = "done" if response.text or calls else "failed"
+        response.ending = next((ending for ending, words in _ENDINGS.items() if words.search(reason)), unknown)
 
     def _take_call(self, part: Json) -> None:
         """Add to the call that this part continues. Servers leave out, or reuse, both `index` and `id`."""
@@ -125,30 +120,26 @@ class Reply:
         function = part["function"]
         if function.get("arguments") and not isinstance(function["arguments"], str):
             function["arguments"] = json.dumps(function["arguments"])  # Merging would drop nulls and join items.
-        known = [call for call in self.calls if call.get("id") == part["id"]] if part.get("id") else []
+        known = [call for call in self._calls if call.get("id") == part["id"]] if part.get("id") else []
         call = self._open_calls.get(index)
         if known and (index is None or call) and not any(call is other for other in known):
             call = known[-1]
-        elif call is None and not (function.get("name") or part.get("id")) and self.calls:
-            call = self.calls[-1]
+        elif call is None and not (function.get("name") or part.get("id")) and self._calls:
+            call = self._calls[-1]
         if call is None or _starts_another(call, part, self._repeats_names):
-            self.calls.append(call := {"function": {}})
+            self._calls.append(call := {"function": {}})
         self._open_calls[index] = call
         if function.get("name") == _joined(call["function"].get("name")):
             self._repeats_names |= bool(function.pop("name", None))
         _merge(call, part)
 
 
-def _text_in(message: Json) -> str:
-    content = message.get("content") or message.get("refusal") or ""
-    if isinstance(content, list):
-        return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
-    return str(content)
-
-
-def _paired(text: str) -> str:
-    """With each surrogate pair that two chunks shared made one character again."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+def _reasoning_in(message: Json) -> str:
+    """It is in a field of its own, or from Mistral in parts of the content."""
+    if isinstance(text := message.get("reasoning_content") or message.get("reasoning"), str):
+        return text
+    parts = content if isinstance(content := message.get("content"), list) else ()
+    return "".join(text_in({"content": part.get("thinking")}) for part in parts if isinstance(part, dict))
 
 
 def _calls_in(message: Json) -> list[Json]:
@@ -218,7 +209,7 @@ def _put(whole: Json, key: str, empty: Any) -> Any:
 
 def _joined(value: Any) -> Any:
     if isinstance(value, _Text):
-        return _paired("".join(value))
+        return join_surrogates("".join(value))
     if isinstance(value, dict):
         return {key: _joined(item) for key, item in value.items()}
     return [_joined(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,153 @@
+"""Sends encoded requests through an openai client, sync or async.
+
+The client's `create()` walks every message and tool on each request, so this uses its `post`, which keeps
+the client's credentials, timeouts and retries.
+"""
+
+import asyncio
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+import httpx2
+import openai
+
+from cellhost.errors import CellhostError
+from cellhost.models.base import ModelError
+from cellhost.models.failures import OLLAMA_EXAMPLE, PYDANTIC_AI_STEPS
+from cellhost.models.waiting import RunCancelledError, Waiter
+from cellhost.settings.variables import Variables
+
+Client = openai.OpenAI | openai.AsyncOpenAI
+
+_RETRIES = 4
+_KEEPALIVE_SECONDS = 5
+_MAX_IDLE_CONNECTIONS = 100
+_CLOSE = {"Connection": "close"}
+_LOOPS: WeakKeyDictionary[openai.AsyncOpenAI, asyncio.AbstractEventLoop] = WeakKeyDictionary()
+"""The event loop on which each async client keeps its connections. Loops and hosts may share a client."""
+
+
+class Reader(Protocol):
+    """Takes a whole body, or each event of a stream and then `finish`."""
+
+    def read_whole(self, body: str) -> None: ...
+
+    def read_event(self, data: str) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+def checked_client(client: object, base_url: str, variables: Variables) -> Client:
+    """The client that was given, or else one for `base_url` and the key in the environment."""
+    if isinstance(client, Client):
+        return client
+    if client is not None:
+        name = f"{type(client).__module__.partition('.')[0]}.{type(client).__name__}"
+        raise CellhostError(f"`client` must be an OpenAI or AsyncOpenAI client, not {name}. {PYDANTIC_AI_STEPS}")
+    key = variables.get("OPENAI_API_KEY", "").strip()
+    if not (key or base_url):
+        remedy = f"Set OPENAI_API_KEY, or set OPENAI_BASE_URL to another compatible server.{variables.unread_note()}"
+        raise ModelError(f"{remedy} {OLLAMA_EXAMPLE}")
+    if base_url and not base_url.lower().startswith(("http://", "https://")):
+        raise ModelError("`model.base_url` or OPENAI_BASE_URL must start with http:// or https://.")
+    if not (key.isascii() and key.isprintable()):  # The HTTP library's own complaint would quote the key.
+        raise ModelError("OPENAI_API_KEY has a character that no key has. Paste it again.")
+    try:  # A local server needs no key, but the client insists on one.
+        return openai.OpenAI(
+            api_key=key or "none", base_url=base_url or "https://api.openai.com/v1", max_retries=_RETRIES
+        )
+    except httpx2.InvalidURL as error:
+        raise ModelError(f"`model.base_url` or OPENAI_BASE_URL is no address: {error}") from None
+
+
+def post(client: Client, request: dict[str, Any], reader: Reader, waiter: Waiter) -> None:
+    """`request` has keywords of the client's `post`."""
+    if isinstance(client, openai.OpenAI):
+        return waiter.run(lambda: _post(client, request, reader, waiter))
+    loop = _event_loop_for(client, waiter)
+    if loop is None:  # A kept connection would outlive this request's event loop.
+        options = request["options"]
+        request = request | {"options": options | {"headers": {**(options.get("headers") or {}), **_CLOSE}}}
+    waiter.run_async(_post_async(client, request, reader), loop)
+
+
+def model_names(client: Client, waiter: Waiter) -> list[str]:
+    """The models that the key can use, newest first. Empty if the server doesn't say."""
+    try:
+        if isinstance(client, openai.OpenAI):
+            response = waiter.run(lambda: _get_models(client))
+        else:
+            response = waiter.run_async(_get_models(client), _event_loop_for(client, waiter))
+        models = sorted(response.json()["data"], key=lambda model: -(model.get("created") or 0))
+        return [str(model["id"]) for model in models]
+    except (openai.APIError, ValueError, LookupError, TypeError, AttributeError):
+        return []
+
+
+def _get_models(client: Client) -> Any:
+    options: openai.RequestOptions = {
+        "max_retries": 0,
+        "timeout": _KEEPALIVE_SECONDS,
+        "headers": _CLOSE,
+        "security": {"bearer_auth": True},
+    }
+    return client.get("/models", cast_to=httpx2.Response, options=options)
+
+
+def _event_loop_for(client: openai.AsyncOpenAI, waiter: Waiter) -> asyncio.AbstractEventLoop | None:
+    """The loop that has the client's connections if it is running, else the run's own, else None."""
+    known = _LOOPS.get(client)
+    if known and known.is_running() and known is not waiter.blocked_loop:
+        return known
+    if known or waiter.blocked_loop:
+        waiter.run_async(_use_up_idle_connections(client), None)
+        _LOOPS.pop(client, None)
+    if waiter.event_loop and waiter.event_loop.is_running():
+        return _LOOPS.setdefault(client, waiter.event_loop)
+    return None
+
+
+async def _use_up_idle_connections(client: openai.AsyncOpenAI) -> None:
+    """A connection of a blocked or closed event loop would lose a request, so harmless ones go first.
+
+    One on a closed loop fails at once. One on a blocked loop times out, and by then the pool has dropped the rest.
+    """
+    for _ in range(_MAX_IDLE_CONNECTIONS):
+        try:
+            await _get_models(client)
+            return
+        except (openai.APIError, RuntimeError) as error:
+            if not isinstance(error.__cause__ or error, RuntimeError):
+                return
+
+
+def _post(client: openai.OpenAI, request: dict[str, Any], reader: Reader, waiter: Waiter) -> None:
+    response: httpx2.Response = client.post(**request, cast_to=httpx2.Response)
+    try:
+        if not _is_stream(response):
+            response.read()
+            return reader.read_whole(response.text)
+        for event in httpx2.EventSource(response, max_event_size=None):
+            if waiter.cancellation.cancelled:
+                raise RunCancelledError
+            reader.read_event(event.data)
+        reader.finish()
+    finally:
+        response.close()
+
+
+async def _post_async(client: openai.AsyncOpenAI, request: dict[str, Any], reader: Reader) -> None:
+    response: httpx2.Response = await client.post(**request, cast_to=httpx2.Response)
+    try:
+        if not _is_stream(response):
+            await response.aread()
+            return reader.read_whole(response.text)
+        async for event in httpx2.EventSource(response, max_event_size=None):
+            reader.read_event(event.data)
+        reader.finish()
+    finally:
+        await response.aclose()
+
+
+def _is_stream(response: httpx2.Response) -> bool:
+    return response.headers.get("content-type", "").lower().startswith("text/event-stream")
