@@ -43,6 +43,13 @@ class Secrets:
         masked: _Value = _masked(value, suspects) if suspects else value
         return masked
 
+    def found_in(self, value: object) -> bool:
+        """Whether anything that msgspec can encode holds a secret."""
+        if not self._known:
+            return False
+        text = msgspec.json.encode(value).decode()
+        return self.mask(text) != text
+
 
 class _Secret:
     def __init__(self, text: str) -> None:
