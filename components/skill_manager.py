@@ -1,16 +1,23 @@
 """Shows the model which skills there are, and gives it one's instructions when it asks."""
 
+import re
+import stat
+from collections import deque
 from functools import cached_property
-from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from msgspec.structs import asdict
 
-from cellhost import BaseCell
-from cellhost.toolkit.skills import Shelf, Skill, Skipped, read_skill
+from cellhost import BaseCell, CallError
+from cellhost.toolkit.paths import Root
+
+from ._skills.catalog import Catalog
+from ._skills.index import Index
+from ._skills.skill import Skill, Skipped, folded, read_skill, read_text
 
 _MAX_FILES = 200
+_MENTION = re.compile(r"(?<![^\s\"'`(，。：])[/$]([\w-]+(?:\.[\w-]+)*)(?![\w/-])")
 
 
 class SkillManager(BaseCell):
@@ -24,40 +31,49 @@ class SkillManager(BaseCell):
         Args:
             show_details: Also say where each came from, and when.
         """
-        everything = self._shelf.scan().values()
-        usable = [item for item in everything if isinstance(item, Skill)]
-        skills = [_summary(skill) for skill in usable]
+        contents = self._catalog.scan()
+        offered, withheld = self._offered(contents.skills)
+        skills = [_summary(skill) for skill in offered]
         if show_details:
-            origins = self._shelf.origins_of(usable)
-            skills = [summary | asdict(origins[summary["name"]]) for summary in skills]
+            index = Index(self._catalog.own)
+            skills = [summary | asdict(index.origin_of(contents.entries[summary["name"]])) for summary in skills]
+        skipped = contents.skipped
+        if not self.current_call().parent:  # A model isn't told of what it may not use.
+            skipped = skipped + [Skipped(skill.name, skill.file, _user_only(skill)) for skill in withheld]
         return {
             "success": True,
             "skills": skills,
             "total": len(skills),
-            "skipped": [item._asdict() for item in everything if isinstance(item, Skipped)],
+            "skipped": [item._asdict() for item in skipped],
             "hint": "get_info gives a skill's instructions.",
         }
 
-    def _cmd_get_info(self, name: str) -> dict[str, Any]:
+    def _cmd_get_info(self, name: str, file: str = "") -> dict[str, Any]:
         """Read a skill's instructions.
 
         Args:
             name: The skill's name.
+            file: One of its other files or folders, to read instead.
         """
-        from cellhost.toolkit.paths import Root
-
-        found = self._shelf.find(name)
-        skill, body = read_skill(found.name, found.file)
-        file = Path(skill.file)
-        others = Root(file.parent).walk(skip=lambda entry: entry.startswith("."))
+        entry = self._catalog.scan().find(name)
+        if isinstance(entry.skill, Skipped):
+            raise CallError("invalid_arguments", entry.skill.reason)
+        skill, body = read_skill(entry.skill.name, entry.skill.file, entry.folder.within)
+        if self.current_call().parent and not self._offered([skill])[0]:
+            raise CallError("denied", _user_only(skill))
+        folder = Path(skill.file).parent
+        root = entry.folder.root_for(folder)
+        top = root.resolve(folder)
+        if file:
+            return {"success": True, "name": skill.name, "file": file} | _read(root, top, file)
         return {
             "success": True,
             **_summary(skill),
-            **asdict(self._shelf.origins_of([skill])[skill.name]),
+            **asdict(Index(self._catalog.own).origin_of(entry)),
             "body": body,
-            "skill_dir": str(file.parent),
-            "files": list(islice((path for path in others if path != file.name), _MAX_FILES)),
-            "hint": "Follow the body. Its paths start at skill_dir; read those files only when you need them.",
+            "skill_dir": str(folder),
+            **_listing(root, top, top, without=Path(skill.file).name),
+            "hint": "Follow the body. Its paths start at skill_dir; read one with `file` only when you need it.",
         }
 
     def _cmd_search(self, query: str) -> dict[str, Any]:
@@ -66,15 +82,30 @@ class SkillManager(BaseCell):
         Args:
             query: The words to look for.
         """
-        words = set(query.casefold().split())
-        scored = [(_score(item, words), item) for item in self._shelf.scan().values() if isinstance(item, Skill)]
+        words, contents = set(query.casefold().split()), self._catalog.scan()
+        scored = [(_score(skill, words), skill) for skill in self._offered(contents.skills)[0]]
         scored.sort(key=lambda pair: -pair[0])
         results = [_summary(skill) | {"score": score} for score, skill in scored if score or not words]
-        return {"success": True, "results": results, "total": len(results), "query": query}
+        unsearched = len(contents.skipped) + len(contents.skills) - len(scored)
+        note = f"{unsearched} more weren't searched, since they can't be used or are for the user to ask for."
+        found = {"success": True, "results": results, "total": len(results), "query": query}
+        return found | ({"note": note} if unsearched else {})
 
     @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf(self.current_call().host.settings)
+    def _catalog(self) -> Catalog:
+        return Catalog(self.current_call().host)
+
+    def _offered(self, skills: list[Skill]) -> tuple[list[Skill], list[Skill]]:
+        """Those that a model may choose from, and the rest, which wait for a person to write /name or $name."""
+        loop, asked = self.current_call().parent, set()
+        if loop and any(skill.is_user_only for skill in skills):
+            asked = set(map(folded, _MENTION.findall(loop.user_text())))
+        withheld = {skill.name: skill for skill in skills if skill.is_user_only and folded(skill.name) not in asked}
+        return [skill for skill in skills if skill.name not in withheld], list(withheld.values())
+
+
+def _user_only(skill: Skill) -> str:
+    return f"{skill.name} has disable-model-invocation. A model may use it once the user has written ${skill.name}."
 
 
 def _summary(skill: Skill) -> dict[str, Any]:
@@ -89,3 +120,45 @@ def _summary(skill: Skill) -> dict[str, Any]:
 def _score(skill: Skill, words: set[str]) -> int:
     weighted = ((skill.name, 10), (skill.description, 5), (str(skill.frontmatter.get("category", "")), 2))
     return sum(weight * sum(map(text.casefold().__contains__, words)) for text, weight in weighted)
+
+
+def _read(root: Root, top: PurePath, file: str) -> dict[str, Any]:
+    path = _readable(root, top, top / file)
+    if (status := root.stat(path)) and stat.S_ISDIR(status.st_mode):
+        return _listing(root, top, path)
+    return {"content": read_text(root, path)}
+
+
+def _readable(root: Root, top: PurePath, path: PurePath) -> PurePath:
+    """Where a path leads. Hidden files are where a skill's keys are kept."""
+    real = root.resolve(path)
+    if not real.is_relative_to(top) or any(part.startswith(".") for part in real.relative_to(top).parts):
+        raise CallError("denied", "Only the files in a skill's own folder can be read, and no hidden ones.")
+    return real
+
+
+def _listing(root: Root, top: PurePath, start: PurePath, without: str = "") -> dict[str, Any]:
+    """The files under `start`, nearest first, by their paths from `top`. A folder that isn't opened ends in /."""
+    files: list[str] = []
+    unreadable: list[str] = []
+    pending = deque([start])
+    while pending and len(files) + len(pending) <= _MAX_FILES:
+        folder = pending.popleft()
+        for name, status in root.entries(folder).items():
+            path = folder / name
+            try:
+                target = root.stat(_readable(root, top, path))
+            except CallError:
+                target = None
+            if not target:
+                unreadable.append(str(path.relative_to(top)))
+            elif stat.S_ISDIR(status.st_mode):
+                pending.append(path)
+            elif path != top / without:
+                files.append(str(path.relative_to(top)) + "/" * stat.S_ISDIR(target.st_mode))
+    files += [f"{folder.relative_to(top)}/" for folder in pending]
+    listing: dict[str, Any] = {"files": files[:_MAX_FILES]}
+    if pending or len(files) > _MAX_FILES:
+        more = f" {len(files) - _MAX_FILES:,} more names are left out." * (len(files) > _MAX_FILES)
+        listing["note"] = f"The list ends at {_MAX_FILES} names.{more} Give a folder as `file` to list what it holds."
+    return listing | ({"hidden_or_outside": unreadable[:_MAX_FILES]} if unreadable else {})

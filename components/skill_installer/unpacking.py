@@ -3,65 +3,80 @@
 import gzip
 import io
 import os
+import posixpath
 import stat
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from pathlib import Path, PurePath, PureWindowsPath
-from typing import IO, BinaryIO
+from contextlib import suppress
+from typing import BinaryIO
 
 from cellhost import CallError
 from cellhost.toolkit.paths import Root
 
-_MAX_MB = 100
-_MAX_ENTRIES = 5000
-_MAX_DEPTH = 32
+from .tree import Tree, refusal
+
 _MAX_HEADER_BYTES = 2_000_000
-_CHUNK_BYTES = 1 << 18
+_MAX_LINK_BYTES = 4096
 _END_RECORD = b"PK\x05\x06"
 _MAX_END_RECORD_BYTES = 22 + 0xFFFF
 _SEE_ZIP64 = 0xFFFF
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, OSError, EOFError, OverflowError, ValueError, RuntimeError)
 
 
-def copy_folder(workspace: Root, path: str, target: Path) -> None:
-    """Symlinks are left out."""
+def copy_folder(workspace: Root, path: str, tree: Tree) -> None:
     top = workspace.resolve(path)
-    writer = _Writer(target)
-    for file in workspace.walk(top, skip=_is_litter, strict=True):
-        if destination := writer.admit(str(PurePath(file).relative_to(top))):
-            with workspace.open(file) as content:
-                writer.write(destination, content, os.fstat(content.fileno()).st_mode)
+    pending = [top]
+    for folder in pending:
+        for name, status in workspace.entries(folder).items():
+            source = folder / name
+            if not (destination := tree.admit(str(source.relative_to(top)))):
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                pending.append(source)
+            elif stat.S_ISREG(status.st_mode):
+                with workspace.open(source) as content:
+                    tree.write(destination, content, status.st_mode)
+            else:
+                tree.leave_out(destination, f"it is neither a file nor a link to something in {path}")
+                with suppress(CallError, ValueError):
+                    if stat.S_ISLNK(status.st_mode):
+                        tree.add_link(destination, str(workspace.resolve(source).relative_to(top)))
 
 
-def unpack_archive(workspace: Root, path: str, target: Path) -> None:
+def unpack_archive(workspace: Root, path: str, tree: Tree) -> None:
     """The content says what kind it is, so a .skill file is just a zip."""
-    with workspace.open(path) as file, tempfile.TemporaryFile(dir=target.parent) as copy:
+    with workspace.open(path) as file, tempfile.TemporaryFile(dir=tree.folder.parent) as copy:
         try:
             magic = file.read(4)
             file.seek(0)
-            _Writer(target).copy(gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file, copy)
+            Tree(tree.folder).copy(gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file, copy)
             copy.seek(0)
             unpack = _unzip if magic in (b"PK\x03\x04", _END_RECORD) else _untar
-            unpack(_SmallReads(io.FileIO(copy.fileno(), closefd=False)), _Writer(target))
+            unpack(_SmallReads(io.FileIO(copy.fileno(), closefd=False)), tree)
         except _DAMAGE as error:
             message = f"{path} can't be unpacked: {error}. Give a whole .zip, .skill, .tar or .tar.gz with UTF-8 names."
             raise CallError("invalid_arguments", message) from None
 
 
-def _unzip(file: BinaryIO, writer: "_Writer") -> None:
+def _unzip(file: BinaryIO, tree: Tree) -> None:
     with zipfile.ZipFile(file, metadata_encoding="utf-8") as archive:
         _check_count(file, len(archive.infolist()))
         for member in archive.infolist():
             mode = member.external_attr >> 16
-            destination = writer.admit(member.filename, stat.S_IFMT(mode) in (0, stat.S_IFREG, stat.S_IFDIR))
+            destination = tree.admit(member.filename)
             if destination and not member.filename.endswith(("/", "\\")):
                 # zipfile inflates the other methods without bound, whatever size is asked for.
                 if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    raise _refusal(member.filename, "has a password or an unusual compression. Zip it plainly")
+                    raise refusal(member.filename, "has a password or an unusual compression. Zip it plainly")
                 with archive.open(member) as content:
-                    writer.write(destination, content, mode)
+                    if stat.S_IFMT(mode) in (0, stat.S_IFREG, stat.S_IFDIR):
+                        tree.write(destination, content, mode)
+                    elif stat.S_ISLNK(mode):
+                        tree.add_link(destination, _from_top(member.filename, content.read(_MAX_LINK_BYTES).decode()))
+                    else:
+                        tree.add_link(destination, None)
             else:  # Opening compares the two copies of its name, and damage can make a file's look like a folder's.
                 archive.open(member).close()
 
@@ -74,17 +89,26 @@ def _check_count(file: BinaryIO, found: int) -> None:
         raise zipfile.BadZipFile(f"it should have {stated} entries, and has {found}")
 
 
-def _untar(file: BinaryIO, writer: "_Writer") -> None:
+def _untar(file: BinaryIO, tree: Tree) -> None:
     with tarfile.open(fileobj=file, mode="r:", encoding="utf-8", errors="strict") as archive:
         for member in archive:
-            destination = writer.admit(member.name, member.isfile() or member.isdir())
-            if destination and (content := archive.extractfile(member)):
-                writer.write(destination, content, member.mode)
+            if not (destination := tree.admit(member.name)) or member.isdir():
+                continue
+            if member.isfile() and (content := archive.extractfile(member)):
+                tree.write(destination, content, member.mode)
+            elif member.issym():
+                tree.add_link(destination, _from_top(member.name, member.linkname))
+            else:
+                tree.add_link(destination, member.linkname if member.islnk() else None)
         # tarfile takes a cut or damaged header for the end, where a whole archive has nothing but zeros.
         file.seek(archive.offset)
         rest = file.read()
         if len(rest) < tarfile.BLOCKSIZE or rest.count(0) < len(rest):
             raise tarfile.ReadError("it ends too early")
+
+
+def _from_top(link: str, target: str) -> str:
+    return posixpath.join(posixpath.dirname(link), target)
 
 
 class _SmallReads(io.BufferedReader):
@@ -94,52 +118,3 @@ class _SmallReads(io.BufferedReader):
         if size and size > _MAX_HEADER_BYTES:
             raise CallError("too_large", f"The archive's headers are over the limit of {_MAX_HEADER_BYTES:,} bytes.")
         return super().read(size)
-
-
-class _Writer:
-    """Counts the bytes that really arrive, never what an archive says of itself."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._entries = 0
-        self._bytes = 0
-
-    def admit(self, name: str, is_plain: bool = True) -> Path | None:
-        """Where an entry belongs, or None if it is to be left out."""
-        self._entries += 1
-        if self._entries > _MAX_ENTRIES:
-            raise CallError("too_large", f"One install takes at most {_MAX_ENTRIES:,} files and folders. Split it.")
-        path = PureWindowsPath(name)  # Windows tools write backslashes into archives.
-        if path.anchor or ".." in path.parts:
-            raise _refusal(name, "leads outside the skill's folder")
-        if len(path.parts) > _MAX_DEPTH:
-            raise _refusal(name, f"lies more than {_MAX_DEPTH} folders deep")
-        if any(map(_is_litter, path.parts)):
-            return None
-        if not is_plain:
-            raise _refusal(name, "is a link or a device. A skill holds plain files only")
-        return self._folder.joinpath(*path.parts)
-
-    def write(self, destination: Path, content: IO[bytes], mode: int) -> None:
-        try:
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            destination.touch(0o777 if mode & stat.S_IXUSR else 0o666, exist_ok=False)
-        except (FileExistsError, NotADirectoryError):
-            raise _refusal(str(destination.relative_to(self._folder)), "clashes with another entry") from None
-        with destination.open("wb") as file:
-            self.copy(content, file)
-
-    def copy(self, source: IO[bytes] | gzip.GzipFile, target: IO[bytes]) -> None:
-        while chunk := source.read(_CHUNK_BYTES):
-            self._bytes += len(chunk)
-            if self._bytes > _MAX_MB * 1_000_000:
-                raise CallError("too_large", f"One install takes at most {_MAX_MB} MB once unpacked. Split it.")
-            target.write(chunk)
-
-
-def _is_litter(name: str) -> bool:
-    return name in ("__MACOSX", "__pycache__", ".DS_Store", ".git") or name.startswith("._")
-
-
-def _refusal(name: str, reason: str) -> CallError:
-    return CallError("invalid_arguments", f"Nothing was installed: {name[:200]!r} {reason}.")

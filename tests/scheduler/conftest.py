@@ -5,7 +5,7 @@ from support import wait_until
 from support.built_ins import only_built_ins
 from support.tasks import Clock
 
-_built_ins = only_built_ins("scheduler", "skill_manager.py", "sub_agent.py")
+_built_ins = only_built_ins("_skills", "scheduler", "skill_manager.py", "sub_agent.py")
 
 
 class Scheduler:

@@ -90,7 +90,8 @@ def test_bad_archives_leave_nothing_behind(home, installer):
         "is a link": [
             zipped(GOOD | {link_in_zip("notes/link"): str(outside)}),
             tarred(GOOD | {"notes/link": {"type": tarfile.SYMTYPE, "linkname": str(outside)}}),
-            tarred(GOOD | {"notes/link": {"type": tarfile.LNKTYPE, "linkname": "notes/SKILL.md"}}),
+            tarred(GOOD | {"notes/link": {"type": tarfile.LNKTYPE, "linkname": "../outside"}}),
+            zipped(GOOD | {link_in_zip("notes/link"): "../up/x", link_in_zip("up"): ".."}),
             tarred(GOOD | {"notes/pipe": {"type": tarfile.FIFOTYPE}}),
         ],
         "Give a whole": [b"", b"<html>", zipped(GOOD)[:-30], tarred(GOOD, "gz")[:-6], tarred(GOOD)[:1100]],
@@ -104,8 +105,7 @@ def test_bad_archives_leave_nothing_behind(home, installer):
         "folders deep": [zipped(GOOD | {"a/" * 40 + "x": ""})],
         "unusual compression": [zipped(GOOD, zipfile.ZIP_BZIP2)],
         "no SKILL.md": [zipped({"readme": "x"}), zipped({})],
-        "no front matter": [zipped({"notes/SKILL.md": "x"}), zipped(GOOD | {"other/SKILL.md": "x"})],
-        "Two skills": [zipped(GOOD | {"old/notes/SKILL.md": skill_text("notes")})],
+        "no front matter": [zipped({"notes/SKILL.md": "x"}), zipped({"a/SKILL.md": "x", "b/SKILL.md": "x"})],
     }
     for reason, contents in archives.items():
         for content in contents:
@@ -116,11 +116,80 @@ def test_bad_archives_leave_nothing_behind(home, installer):
     assert not outside.exists()
 
 
-def test_a_folder_keeps_its_scripts_runnable_and_loses_its_links(home, installer):
+def test_a_repositorys_links_become_copies_inside_a_skill_and_dont_matter_outside(home, installer):
+    files = {f"repo/{name}": text for name, text in GOOD.items()} | {"repo/shared/style.md": "Style."}
+    links = {
+        "repo/AGENTS.md": "/somewhere/else",
+        "repo/.claude/skills/notes": "../../notes",
+        "repo/notes/shared": "../shared",
+        "repo/shared/alias.md": "style.md",
+        "repo/notes/gone": "nothing",
+        "repo/notes/loop": "loop",
+        "repo/notes/up": "..",
+    }
+    as_tar = {name: {"type": tarfile.SYMTYPE, "linkname": target} for name, target in links.items()}
+    home.write("workspace/repo.zip", zipped(files | {link_in_zip(name): target for name, target in links.items()}))
+    home.write("workspace/repo.tar", tarred(files | as_tar))
+    for name, text in files.items():
+        home.write(f"workspace/folder/{name}", text)
+    (home.path / "workspace/folder/repo/.claude/skills").mkdir(parents=True)
+    for name, target in links.items():
+        (home.path / "workspace/folder" / name).symlink_to(target)
+    installed = home.path / "components/skills/notes"
+
+    for source in ({"archive_path": "repo.zip"}, {"archive_path": "repo.tar"}, {"source_dir": "folder"}):
+        left_out = installer("install", **source)["left_out"]
+        assert sorted(line.partition(":")[0] for line in left_out) == [
+            f"repo/notes/{n}" for n in ("gone", "loop", "up")
+        ]
+        assert files_under(installed) == ["SKILL.md", "references/笔记.md", "shared/alias.md", "shared/style.md"]
+        assert not any(path.is_symlink() for path in installed.rglob("*"))
+        assert (installed / "shared/alias.md").read_text() == "Style."
+        installer("uninstall", name="notes")
+
+
+def test_links_that_multiply_meet_the_limit(home, installer):
+    links = {link_in_zip(f"d{n}/{side}"): f"../d{n + 1}" for n in range(20) for side in "ab"}
+    files = {f"d{n}/file": "" for n in range(21)} | {"d0/SKILL.md": skill_text("d0")}
+    home.write("workspace/bad.zip", zipped(files | links))
+    assert installer("install", archive_path="bad.zip")["error_type"] == "too_large"
+
+
+def test_a_broken_skill_in_a_collection_is_reported_and_the_rest_are_installed(home, installer):
+    broken = {"testdata/bad/SKILL.md": "x", "linked/SKILL.md": skill_text("linked"), link_in_zip("linked/key"): "/key"}
+    home.write("workspace/all.zip", zipped(GOOD | broken))
+    result = installer("install", archive_path="all.zip")
+    assert (result["installed"], result["note"]) == (["notes"], "2 weren't installed, and `errors` says why.")
+    assert ("is a link" in result["errors"][0], "bad can't be used" in result["errors"][1]) == (True, True)
+    assert sorted(os.listdir(home.path / "components/skills")) == ["_index.json", "notes"]
+
+
+def test_a_path_picks_between_two_skills_of_one_name(home, host, installer):
+    home.write("workspace/all.zip", zipped(GOOD | {"old/notes/SKILL.md": skill_text("notes", "Old.")}))
+    assert "old/notes has the name of notes" in installer("install", archive_path="all.zip")["errors"][0]
+    installer("uninstall", name="notes")
+    assert installer("install", archive_path="all.zip", name="old/notes")["installed"] == ["notes"]
+    assert listed(host)["notes"]["description"] == "Old."
+
+
+def test_a_sorted_skill_is_changed_where_it_lies_and_a_shared_one_never(home, host, installer):
+    home.write("components/skills/office/notes/SKILL.md", skill_text("notes"))
+    shared = home.write(".agents/skills/shared/SKILL.md", skill_text("shared"))
+    home.write(".agents/skills/shared/more.md", "")
+    home.write("workspace/new/SKILL.md", skill_text("notes", "New."))
+    assert installer("update", name="notes", source_dir="new")["skill_md_path"].endswith("office/notes/SKILL.md")
+    assert listed(host)["notes"]["description"] == "New."
+    assert installer("uninstall", name="notes")["success"]
+    assert "has more files" in installer("update", name="shared", content=skill_text("shared", "New."))["error"]
+    assert str(shared.parent) in installer("uninstall", name="shared")["error"]
+    assert (list(listed(host)), shared.read_text()) == (["shared", "writing-cells"], skill_text("shared"))
+
+
+def test_a_folder_keeps_its_scripts_runnable_and_loses_its_links_out(home, installer):
     home.write("workspace/notes/SKILL.md", skill_text("notes"))
     home.write("workspace/notes/run.sh", "#!/bin/sh").chmod(0o4755)
     (home.path / "workspace/notes/key").symlink_to(home.write("secret", "key"))
-    assert installer("install", source_dir="notes")["skill_name"] == "notes"
+    assert installer("install", source_dir="notes")["left_out"][0].startswith("key: ")
     installed = home.path / "components/skills/notes"
     assert files_under(installed) == ["SKILL.md", "run.sh"]
     assert (installed / "run.sh").stat().st_mode & (stat.S_ISUID | stat.S_IXUSR) == stat.S_IXUSR
@@ -133,7 +202,8 @@ def test_a_batch_skips_what_is_there_and_a_name_picks_one(home, installer):
     assert "a, b, c" in installer("install", name="z", source_dir="all")["error"]
     assert installer("install", name="b", source_dir="all")["installed"] == ["b"]
     result = installer("install", source_dir="all")
-    assert result == {"success": True, "installed": ["a", "c"], "skipped": ["b"], "errors": []}
+    assert (result["installed"], result["skipped"], result["errors"]) == (["a", "c"], ["b"], [])
+    assert "there already" in result["note"]
 
 
 def test_sources_must_lie_in_the_workspace(home, installer):
@@ -243,7 +313,7 @@ def test_a_folder_that_cant_be_read_whole_isnt_installed(home, installer):
     assert "at most 4096" in installer("install", source_dir="notes")["error"]
 
 
-def test_strays_under_the_stages_names_stop_nothing_and_lead_nowhere(home, installer):
+def test_other_files_under_the_stages_names_stop_nothing_and_lead_nowhere(home, installer):
     kept = home.write("elsewhere/kept", "")
     home.write("components/skills/.incoming", "A file.")
     (home.path / "components/skills/.outgoing").symlink_to(kept.parent)

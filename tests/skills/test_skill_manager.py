@@ -1,4 +1,3 @@
-import os
 import re
 
 import pytest
@@ -68,7 +67,7 @@ def test_skills_as_people_write_them(home):
     found = {name: info(host, name) for name in forms}
     assert {name: item.get("description") for name, item in found.items()} == {k: v[1] for k, v in forms.items()}
     assert {item["body"] for item in found.values()} == {"Body"}
-    assert "1,068 characters" in found["long"]["warnings"][1]
+    assert "1,068 characters" in found["long"]["warnings"][-1]
 
 
 def test_unknown_fields_stay_as_written_beside_an_invalid_one(home):
@@ -77,7 +76,7 @@ def test_unknown_fields_stay_as_written_beside_an_invalid_one(home):
     skill = listed(home.host())["notes"]
     assert skill["frontmatter"]["version"] == "1.10"
     assert skill["frontmatter"]["metadata"] == {"requires": {"bins": ["git"]}}
-    assert "name: notes" in skill["warnings"][0]
+    assert "name: notes" in skill["warnings"][-1]
 
 
 @pytest.mark.parametrize(
@@ -107,11 +106,21 @@ def test_yaml_that_would_explode_is_kept_as_text(home):
     assert (fields["description"], type(fields["k12"]), type(fields["deep"])) == ("Fine.", str, str)
 
 
-def test_hidden_folders_and_pipes_are_passed_over(home):
-    home.write("components/skills/_draft/SKILL.md", skill_text("draft"))
-    (home.path / FILE).parent.mkdir()
-    os.mkfifo(home.path / FILE)
-    assert list(listed(home.host())) == ["writing-cells"]
+@pytest.mark.parametrize(
+    ("fields", "warning"),
+    [
+        ("description: Fixes issue #12 quickly.", "ends at the `#`"),
+        ("description: Old.\ndescription: New.", "given 2 times"),
+        ("Notes, by us\ndescription: Fine.", "'Notes, by us'"),
+        ("description: Use when: asked", "read as plain text"),
+        ("description: Fine.\nallowed-tools: Bash\nmodel: small", "doesn't act on `allowed-tools`, `model`"),
+        ('description: "Fixes issue #12." # A comment.\n# Another.', None),
+        ("description: Writes C#.\n# A comment.", None),
+    ],
+)
+def test_no_field_is_lost_or_ignored_without_a_warning(home, fields, warning):
+    home.write(FILE, f"---\n{fields}\nname: notes\n---\n")
+    assert [warning in text for text in info(home.host(), "notes").get("warnings", [])] == [True] * bool(warning)
 
 
 def test_search_ranks_name_over_description_over_category(home):

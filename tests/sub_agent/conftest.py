@@ -1,3 +1,3 @@
 from support.built_ins import only_built_ins
 
-_built_ins = only_built_ins("sub_agent.py", "skill_manager.py")
+_built_ins = only_built_ins("_skills", "sub_agent.py", "skill_manager.py")

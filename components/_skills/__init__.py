@@ -1,0 +1,1 @@
+"""What the skill manager and the skill installer share."""
