@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cellhost import AgentLoop, Cancellation
-from cellhost.testing.model import Refusal, ScriptedModel, tool_call
+from cellhost.testing.model import Refusal, Reply, ScriptedModel, tool_call
 from support import wait_until
 from support.tasks import add_witness, offered, prompt_of
 
@@ -77,6 +77,18 @@ def test_one_failure_loses_no_other_result(host, replies):
     assert (good["content"], good["error"]) == ("Done.", None)
 
 
+def test_an_answer_that_is_cut_or_missing_is_a_failure_that_keeps_its_text(host, replies):
+    replies.update(long=[Reply({"role": "assistant", "content": "The first half"}, finish_reason="length")], mute=[" "])
+    cut, mute = parallel(host, {"task": "long"}, {"task": "mute"})["results"]
+    assert (cut["success"], cut["content"], cut["stop_reason"]) == (False, "The first half", "length")
+    assert ("cut off" in cut["error"], "without an answer" in mute["error"]) == (True, True)
+
+
+def test_a_sub_agent_whose_model_fails_still_counts_its_tokens(host, replies):
+    replies["bad"] = [tool_call("witness", command="look"), Refusal(400, "Broken.")]
+    assert parallel(host, {"task": "bad", "tools": ["witness"]})["results"][0]["total_tokens"] > 0
+
+
 def test_it_gets_no_tool_that_its_parent_lacks_or_didnt_give(host, model, replies):
     replies["sneak"] = [tool_call("witness", command="look"), "Tried."]
     greedy = parallel(host, {"task": "greedy", "tools": ["witness"]}, allowed_tools=["sub_agent"])
@@ -94,6 +106,7 @@ def test_it_inherits_its_parents_model_context_approver_and_step_limit(host, mod
     agent = AgentLoop(host, "chosen", client=model.client(), max_steps=2, approve=lambda it: asked.append(it) or True)
     run = agent.run("parent", session_id="s1", platform_context={"user_id": "7"})
     assert run.calls[0].result["results"][0]["iterations"] == 2
+    assert "your own limit" in run.calls[0].result["results"][0]["error"]
     assert {request["model"] for request in model.requests} == {"chosen"}
     looked, wiped = (json.loads(message["content"]) for message in model.requests[2]["messages"][-2:])
     assert (looked["platform_context"], wiped, len(asked)) == ({"user_id": "7"}, {"wiped": True}, 2)
