@@ -161,13 +161,13 @@ class FeishuFiles(ChatFilesCell[Settings]):
         http = self.http(self.settings.app_secret)
         with self.scratch() as content:
             try:
-                reply = self._authorized(http, path, partial(self.fetch, http, into=content))
-                if not reply.ok:  # Only the status tells, as the user's file may itself be JSON.
-                    _checked(reply)
+                response = self._authorized(http, path, partial(self.fetch, http, into=content))
+                if not response.ok:  # Only the status tells, as the user's file may itself be JSON.
+                    _checked(response)
             except Refusal as refusal:
                 advice = "" if message_id else " A file that a user sent needs `message_id`."
                 raise CellhostError(f"{refusal}{advice}") from None
-            return downloads.keep(content, name or _given_name(reply, key))
+            return downloads.keep(content, name or _given_name(response, key))
 
     def _send(self, kind: str, path: str, target_id: str | None, limit: int, advice: str = "") -> dict[str, Any]:
         to = self.recipient(target_id)
@@ -179,9 +179,9 @@ class FeishuFiles(ChatFilesCell[Settings]):
                 {"file_type": "stream", "file_name": outgoing.name} if kind == "file" else {"image_type": "message"}
             )
             files, seconds = {kind: (outgoing.name, outgoing.file)}, transfer_seconds(outgoing.size)
-            reply = self._post(http, f"{kind}s", data=fields, files=files, seconds=seconds, repeatable=True)
-        if not (key := getattr(read(reply, Uploaded).data, f"{kind}_key")):
-            raise unexpected(reply, f"with no {kind}_key")
+            response = self._post(http, f"{kind}s", data=fields, files=files, seconds=seconds, repeatable=True)
+        if not (key := getattr(read(response, Uploaded).data, f"{kind}_key")):
+            raise unexpected(response, f"with no {kind}_key")
         message: dict[str, Any] = {"msg_type": kind, "content": json.dumps({f"{kind}_key": key}), "uuid": uuid4().hex}
         in_topic = outgoing.is_reply and self.chat.get("thread_id")
         if in_topic and (message_id := self.chat.get("msg_id")):  # Only a reply can join a topic.
@@ -199,10 +199,10 @@ class FeishuFiles(ChatFilesCell[Settings]):
         def with_token(token: str) -> "HttpResponse":
             http.redactor.add(token)
             url = f"{self.settings.base_url}/open-apis/im/v1/{path}"
-            reply = request(url, headers={"Authorization": f"Bearer {token}"}, busy=_asked_wait)
-            if peek(reply, Envelope).code in BAD_TOKEN:
-                raise TokenRejected(_refusal(reply))
-            return reply
+            response = request(url, headers={"Authorization": f"Bearer {token}"}, busy=_asked_wait)
+            if peek(response, Envelope).code in BAD_TOKEN:
+                raise TokenRejected(_refusal(response))
+            return response
 
         return self._tokens.use(lambda: self._new_token(http), with_token)
 
@@ -214,27 +214,27 @@ class FeishuFiles(ChatFilesCell[Settings]):
         return token.tenant_access_token, token.expire
 
 
-def _checked(reply: "HttpResponse") -> "HttpResponse":
-    if (code := read(reply, Envelope).code) == 0 and reply.ok:
-        return reply
-    raise _refusal(reply) if code else unexpected(reply)
+def _checked(response: "HttpResponse") -> "HttpResponse":
+    if (code := read(response, Envelope).code) == 0 and response.ok:
+        return response
+    raise _refusal(response) if code else unexpected(response)
 
 
-def _refusal(reply: "HttpResponse") -> Refusal:
-    answer = read(reply, Envelope)
-    return Refusal(reply, answer.code or 0, answer.msg, CAUSES, reply.headers.get("x-tt-logid"))
+def _refusal(response: "HttpResponse") -> Refusal:
+    answer = read(response, Envelope)
+    return Refusal(response, answer.code or 0, answer.msg, CAUSES, response.headers.get("x-tt-logid"))
 
 
-def _asked_wait(reply: "HttpResponse") -> float | None:
-    if reply.status != 429 and peek(reply, Envelope).code not in TOO_FREQUENT:
+def _asked_wait(response: "HttpResponse") -> float | None:
+    if response.status != 429 and peek(response, Envelope).code not in TOO_FREQUENT:
         return None
-    seconds = reply.headers.get("x-ogw-ratelimit-reset", "")
-    return int(seconds) if seconds.isdecimal() else reply.retry_after or 0
+    seconds = response.headers.get("x-ogw-ratelimit-reset", "")
+    return int(seconds) if seconds.isdecimal() else response.retry_after or 0
 
 
-def _given_name(reply: "HttpResponse", key: str) -> str:
+def _given_name(response: "HttpResponse", key: str) -> str:
     headers = Message()
-    headers["Content-Disposition"] = reply.headers.get("content-disposition", "attachment")
-    kind = reply.headers.get("content-type", "").partition(";")[0]
+    headers["Content-Disposition"] = response.headers.get("content-disposition", "attachment")
+    kind = response.headers.get("content-type", "").partition(";")[0]
     extension = mimetypes.guess_extension(kind) if kind.startswith("image/") else None
     return headers.get_filename() or key + (extension or "")

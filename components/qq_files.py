@@ -75,16 +75,16 @@ class Part(Struct):
     block_size: int = 0
 
 
-class Patience(Struct, kw_only=True):
+class RetryPolicy(Struct, kw_only=True):
     retry_timeout: float = 300
     retry_delay: float = 1
 
 
-class Plan(Patience):
+class Plan(RetryPolicy):
     upload_id: str
     parts: list[Part]
     block_size: int = 5 * MIB
-    upload_config: Patience | None = None
+    upload_config: RetryPolicy | None = None
 
 
 class Media(Struct):
@@ -193,16 +193,16 @@ class QQFiles(ChatFilesCell[Settings]):
         storage = self.uploader(http, url, settings.allow_private, settings.base_url, settings.token_url)
         storage.request("PUT", url, content=data, seconds=transfer_seconds(len(data))).raise_for_status()
 
-    def _finish_part(self, http: "Http", chat: str, part: dict[str, Any], patience: Patience) -> None:
-        deadline = time.monotonic() + min(patience.retry_timeout, 600)
+    def _finish_part(self, http: "Http", chat: str, part: dict[str, Any], retry: RetryPolicy) -> None:
+        deadline = time.monotonic() + min(retry.retry_timeout, 600)
         while True:
             try:
                 self._post(http, f"{chat}/upload_part_finish", part)
                 return
             except Refusal as refusal:
-                if refusal.code != PART_NOT_READY or time.monotonic() + patience.retry_delay > deadline:
+                if refusal.code != PART_NOT_READY or time.monotonic() + retry.retry_delay > deadline:
                     raise
-            http.pause(patience.retry_delay)
+            http.pause(retry.retry_delay)
 
     def _deliver(self, http: "Http", chat: str, media: Media, reply_to: str | None) -> None:
         """Send as a reply if that is still possible, since other messages are rationed and can be switched off."""
@@ -241,19 +241,21 @@ class QQFiles(ChatFilesCell[Settings]):
         return token.access_token, token.expires_in
 
 
-def _checked(reply: "HttpResponse") -> "HttpResponse":
-    if read(reply, Envelope).error or not reply.ok or reply.status in (201, 202):
-        raise _refusal(reply)
-    return reply
+def _checked(response: "HttpResponse") -> "HttpResponse":
+    if read(response, Envelope).error or not response.ok or response.status in (201, 202):
+        raise _refusal(response)
+    return response
 
 
-def _refusal(reply: "HttpResponse") -> Refusal:
-    answer = peek(reply, Envelope)
-    return Refusal(reply, answer.error or reply.status, answer.message, CAUSES, reply.headers.get("x-tps-trace-id"))
+def _refusal(response: "HttpResponse") -> Refusal:
+    answer = peek(response, Envelope)
+    return Refusal(
+        response, answer.error or response.status, answer.message, CAUSES, response.headers.get("x-tps-trace-id")
+    )
 
 
-def _asked_wait(reply: "HttpResponse") -> float | None:
-    code = peek(reply, Envelope).error
-    if reply.status == 401 or code == BAD_TOKEN:  # Caught here, as it can come with a 500 that would be retried.
-        raise TokenRejected(_refusal(reply))
-    return (reply.retry_after or 0) if reply.status == 429 or code in TRY_AGAIN else None
+def _asked_wait(response: "HttpResponse") -> float | None:
+    code = peek(response, Envelope).error
+    if response.status == 401 or code == BAD_TOKEN:  # Caught here, as it can come with a 500 that would be retried.
+        raise TokenRejected(_refusal(response))
+    return (response.retry_after or 0) if response.status == 429 or code in TRY_AGAIN else None

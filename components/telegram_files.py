@@ -77,9 +77,9 @@ class TelegramFiles(ChatFilesCell[Settings]):
                 return downloads.keep(local, name)
         url = self._url(f"{self.settings.file_url or self.settings.base_url}/file", quote(file.file_path))
         with self.scratch() as content:
-            reply = self.fetch(http, url, content).raise_for_status()
-            if file.file_size and file.file_size != reply.size:
-                raise CellhostError(f"Telegram sent {reply.size:,} bytes of a file that has {file.file_size:,}.")
+            response = self.fetch(http, url, content).raise_for_status()
+            if file.file_size and file.file_size != response.size:
+                raise CellhostError(f"Telegram sent {response.size:,} bytes of a file that has {file.file_size:,}.")
             return downloads.keep(content, name)
 
     def _cmd_send_file(self, file_path: str, chat_id: str | int | None = None, caption: str = "") -> dict[str, Any]:
@@ -137,7 +137,7 @@ class TelegramFiles(ChatFilesCell[Settings]):
         try:
             send_once(http, lambda: post(outgoing.to))
         except Refusal as refusal:
-            if not (supergroup := read(refusal.reply, Envelope).parameters.migrate_to_chat_id):
+            if not (supergroup := read(refusal.response, Envelope).parameters.migrate_to_chat_id):
                 raise
             send_once(http, lambda: post(str(supergroup)))
             return f"That group has become the supergroup {supergroup}, where the file went."
@@ -153,11 +153,15 @@ class TelegramFiles(ChatFilesCell[Settings]):
         return fields if topic == GENERAL_TOPIC else fields | {"message_thread_id": topic}
 
     def _call(self, http: "Http", method: str, **options: Any) -> "HttpResponse":
-        reply = http.request("POST", self._url(self.settings.base_url, method), busy=_asked_wait, **options)
-        answer = read(reply, Envelope)
-        if reply.ok and answer.ok:
-            return reply
-        raise Refusal(reply, answer.error_code, answer.description, CAUSES) if answer.error_code else unexpected(reply)
+        response = http.request("POST", self._url(self.settings.base_url, method), busy=_asked_wait, **options)
+        answer = read(response, Envelope)
+        if response.ok and answer.ok:
+            return response
+        raise (
+            Refusal(response, answer.error_code, answer.description, CAUSES)
+            if answer.error_code
+            else unexpected(response)
+        )
 
     def _open_local(self, http: "Http", path: str) -> IO[bytes]:
         """A server in local mode names a file on the disk, which is believed only within its own folder."""
@@ -176,5 +180,9 @@ class TelegramFiles(ChatFilesCell[Settings]):
         return f"{base}/bot{quote(self.settings.bot_token, safe=':')}/{path}"
 
 
-def _asked_wait(reply: "HttpResponse") -> float | None:
-    return (peek(reply, Envelope).parameters.retry_after or reply.retry_after or 0) if reply.status == 429 else None
+def _asked_wait(response: "HttpResponse") -> float | None:
+    return (
+        (peek(response, Envelope).parameters.retry_after or response.retry_after or 0)
+        if response.status == 429
+        else None
+    )

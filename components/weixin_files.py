@@ -178,17 +178,17 @@ class WeixinFiles(ChatFilesCell[Settings]):
         http.redactor.add(ticket.upload_param)
         url = ticket.upload_full_url or self._cdn("upload", encrypted_query_param=ticket.upload_param, filekey=filekey)
         cdn = self.uploader(http, url, self.settings.allow_private, self.settings.base_url, self.settings.cdn_url)
-        reply = cdn.request(
+        response = cdn.request(
             "POST",
             url,
             content=ciphertext,
             headers={"Content-Type": "application/octet-stream", "Content-Length": str(ciphertext.size)},
             seconds=transfer_seconds(ciphertext.size),
             repeatable=True,
-            busy=lambda reply: 0 if reply.ok and not reply.headers.get("x-encrypted-param") else None,
+            busy=lambda response: 0 if response.ok and not response.headers.get("x-encrypted-param") else None,
         )
-        if not (param := _checked_cdn(reply).headers.get("x-encrypted-param", "")):
-            raise reply.error(" without the x-encrypted-param header")
+        if not (param := _checked_cdn(response).headers.get("x-encrypted-param", "")):
+            raise response.error(" without the x-encrypted-param header")
         http.redactor.add(param)
         return str(param)
 
@@ -202,11 +202,11 @@ class WeixinFiles(ChatFilesCell[Settings]):
         }
         about = {"channel_version": ".".join(map(str, PROTOCOL)), "bot_agent": f"cellhost/{__version__}"}
         url = f"{self.settings.base_url}/ilink/bot/{method}"
-        reply = http.request("POST", url, json=body | {"base_info": about}, headers=headers, repeatable=repeatable)
-        answer = read(reply, Envelope)
+        response = http.request("POST", url, json=body | {"base_info": about}, headers=headers, repeatable=repeatable)
+        answer = read(response, Envelope)
         if code := answer.errcode or answer.ret:
-            raise Refusal(reply, code, answer.errmsg or "", CAUSES)
-        return reply.raise_for_status()
+            raise Refusal(response, code, answer.errmsg or "", CAUSES)
+        return response.raise_for_status()
 
     def _cdn(self, action: str, **query: str | None) -> str:
         return f"{self.settings.cdn_url}/{action}?{urlencode(query, quote_via=quote)}"
@@ -265,7 +265,7 @@ def _read_key(text: str) -> bytes:
     raise CallError("invalid_arguments", "`aes_key` must be a 16-byte key in hex or base64, as the message has it.")
 
 
-def _checked_cdn(reply: "HttpResponse") -> "HttpResponse":
-    if not reply.ok and (reason := reply.headers.get("x-error-message")):
-        raise Refusal(reply, reply.status, reason, {})
-    return reply.raise_for_status()
+def _checked_cdn(response: "HttpResponse") -> "HttpResponse":
+    if not response.ok and (reason := response.headers.get("x-error-message")):
+        raise Refusal(response, response.status, reason, {})
+    return response.raise_for_status()

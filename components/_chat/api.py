@@ -26,38 +26,38 @@ class Refusal(CellhostError):
     """The service says that it hasn't done what was asked. `causes` explains the codes that it documents."""
 
     def __init__(
-        self, reply: "HttpResponse", code: int, text: str, causes: Mapping[int, str], trace: str | None = None
+        self, response: "HttpResponse", code: int, text: str, causes: Mapping[int, str], trace: str | None = None
     ) -> None:
-        details = [f"code {code}", shorten(reply.redact(text), 300), trace and f"trace {trace}"]
-        said = f"{reply.service} refused the request ({', '.join(filter(None, details))})."
+        details = [f"code {code}", shorten(response.redact(text), 300), trace and f"trace {trace}"]
+        said = f"{response.service} refused the request ({', '.join(filter(None, details))})."
         super().__init__(f"{said} {causes.get(code, '')}".rstrip())
-        self.reply = reply
+        self.response = response
         self.code = code
 
 
-def read(reply: "HttpResponse", shape: type[_Shape]) -> _Shape:
+def read(response: "HttpResponse", shape: type[_Shape]) -> _Shape:
     """A JSON reply as a `msgspec.Struct`. Numbers may arrive as strings."""
     try:
-        return msgspec.json.decode(reply.content, type=shape, strict=False)
+        return msgspec.json.decode(response.content, type=shape, strict=False)
     except msgspec.ValidationError as error:
-        raise unexpected(reply, f"in an unexpected form ({error})") from None
+        raise unexpected(response, f"in an unexpected form ({error})") from None
     except (ValueError, RecursionError):
-        raise unexpected(reply, "with a reply that isn't JSON") from None
+        raise unexpected(response, "with a reply that isn't JSON") from None
 
 
-def unexpected(reply: "HttpResponse", how: str = "in an unexpected form") -> "HttpError":
+def unexpected(response: "HttpResponse", how: str = "in an unexpected form") -> "HttpError":
     """An error for a reply that says neither yes nor no. A success isn't quoted, as it may hold a new token."""
     from cellhost.toolkit.http import HttpError
 
-    if not reply.ok:
-        return reply.error(f" {how}")
-    return HttpError(f"{reply.service} answered HTTP {reply.status} {how}.", status=reply.status)
+    if not response.ok:
+        return response.error(f" {how}")
+    return HttpError(f"{response.service} answered HTTP {response.status} {how}.", status=response.status)
 
 
-def peek(reply: "HttpResponse", shape: type[_Shape]) -> _Shape:
+def peek(response: "HttpResponse", shape: type[_Shape]) -> _Shape:
     """Like `read`, but gives the shape's defaults for a reply that doesn't fit it."""
     with suppress(CellhostError):
-        return read(reply, shape)
+        return read(response, shape)
     return shape()
 
 
