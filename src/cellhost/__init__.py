@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from cellhost.records.calls import Approval as Approval
     from cellhost.records.calls import Call as Call
     from cellhost.records.calls import Cancellation as Cancellation
+    from cellhost.records.media import Media as Media
+    from cellhost.records.media import split_media as split_media
     from cellhost.records.models import ModelExchange as ModelExchange
     from cellhost.records.policies import Grant as Grant
     from cellhost.records.policies import Policy as Policy
@@ -60,6 +62,7 @@ _EXPORTS = {
     "errors": ["CallError", "CellhostError", "SettingsError", "is_failure"],
     "hookspecs": ["hookimpl"],
     "host": ["Host"],
+    "records.media": ["Media", "split_media"],
     "records.models": ["ModelExchange"],
     "records.policies": ["Grant", "Policy"],
     "records.results": ["Progress"],

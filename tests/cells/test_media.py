@@ -270,7 +270,8 @@ def test_a_cell_cannot_choose_where_its_file_is_saved(home, tmp_path):
     assert "not_saved" in save("file:///a", "not Base64!")[0]
 
     (settings.state_dir / "media").rename(outside := tmp_path / "outside")
-    (settings.state_dir / "media").symlink_to(outside)
+    (steered := home.write("workspace/a", "").with_name("link")).symlink_to(outside)
+    (settings.state_dir / "media").symlink_to(steered)
     before = sorted(outside.rglob("*"))
     assert save("file:///a")[1] == []
     assert sorted(outside.rglob("*")) == before

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -88,6 +89,38 @@ def test_answers_become_results(home):
     refused = result_of({"code": -32602, "message": "No such branch"}, "refuse")
     assert refused["error_type"] == "invalid_arguments"
     assert "No such branch" in refused["error"]
+
+
+def test_media_is_kept_beside_structured_content_and_errors(home):
+    host = connected(home)
+    image, sound = ({"type": kind, "data": "AAAA", "mimeType": f"{kind}/x"} for kind in ("image", "audio"))
+    blob = {"type": "resource", "resource": {"uri": "db://a/b.pdf", "mimeType": "application/pdf", "blob": "AAAA"}}
+
+    def result_of(**reply):
+        return host.call("up_echo", {"do": "reply", "with": reply})
+
+    assert result_of(content=[image, sound, blob], structuredContent={"n": 1}) == {
+        "n": 1,
+        "content": [image, sound, blob],
+    }
+    assert result_of(content=[image], structuredContent={"content": "a"}) == {"content": "a", "content_": [image]}
+    assert result_of(content=[image], structuredContent={"shot": image}) == {"shot": image}
+    assert result_of(content=[image], isError=True)["content"] == [image]
+
+
+def test_an_answer_that_cannot_be_read_fails_its_call_alone(home):
+    host = connected(home, limits={"result_mb": 0.1})
+    server = host.call("up_echo")["pid"]
+
+    tracemalloc.start()
+    try:
+        assert host.call("up_echo", {"do": "large", "size": 30 << 20})["error_type"] == "too_large"
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
+    finally:
+        tracemalloc.stop()
+    assert "not valid JSON-RPC" in host.call("up_echo", {"do": "garble"})["error"]
+    assert host.call("up_echo")["pid"] == server
+    assert "Starting up, \\x1b[2Jplease wait" in Path(host.cells()["up_echo"].policy.log_file).read_text()
 
 
 def test_awkward_schemas_are_sent_flat(home):
@@ -188,11 +221,12 @@ def test_a_call_is_held_to_its_timeout(home):
 def test_a_server_gets_only_the_keys_that_it_is_given(home, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-the-host")
     monkeypatch.setenv("GIT_TOKEN", "for-the-server")
-    host = connected(home, server={"env": {"TOKEN": "${GIT_TOKEN}"}})
+    home.write(".env", "REGION=north")
+    host = connected(home, server={"env": {"TOKEN": "${GIT_TOKEN}", "REGION": "${REGION}"}})
 
-    environment = host.call("up_echo")["env"]
-    assert environment["TOKEN"] == "for-the-server"
-    assert not {"OPENAI_API_KEY", "GIT_TOKEN"} & environment.keys()
+    environment = Path(f"/proc/{host.call('up_echo')['pid']}/environ").read_text().split("\0")
+    assert {"TOKEN=for-the-server", "REGION=north"} <= set(environment)
+    assert not any(entry.startswith(("OPENAI_API_KEY", "GIT_TOKEN")) for entry in environment)
 
 
 def test_a_server_that_dies_is_started_again(home):
@@ -301,10 +335,10 @@ def test_a_dead_server_is_an_error_and_is_retried(home):
         ({"url": "http://127.0.0.1/"}, "Set either `command`"),
         ({"headers": {"A": "b"}}, "`headers` go with `url`"),
         ({"command": "sh -c true"}, "Put its arguments in `args`"),
-        ({"args": ["-c", "import sys; sys.exit('bad key ' + sys.argv[1])", "${KEY}"]}, "bad key ${KEY}"),
+        ({"args": ["-c", "import sys; sys.exit('bad key ' + sys.argv[1])", "${KEY}"]}, "bad key [redacted]"),
         ({"command": None, "args": [], "url": "nowhere/${KEY}"}, "Its `url` can't be reached"),
         ({"command": None, "args": [], "url": "nowhere/?key=typed-secret"}, "Its `url` can't be reached"),
-        ({"command": "sh", "args": ["-c", "echo bad key $K >&2"], "env": {"K": "typed-secret"}}, "bad key <K>"),
+        ({"command": "sh", "args": ["-c", "echo bad $KEY >&2"], "env": {"KEY": "typed-secret"}}, "bad [redacted]"),
         ({"args": ["${CELLHOST_TEST_UNSET}/"]}, "${CELLHOST_TEST_UNSET}, which isn't set"),
     ],
 )
@@ -316,6 +350,7 @@ def test_errors_name_the_cause_and_no_key(home, monkeypatch, server, expected):
     message = wait_until(lambda: server_error(host))
     assert expected in message
     assert "-secret" not in message
+    assert not any(b"-secret" in log.read_bytes() for log in host.settings.state_dir.rglob("*.log"))
 
 
 def test_servers_follow_the_settings_and_end_with_the_host(home):
@@ -357,7 +392,7 @@ with Host(sys.argv[1], watch=False) as host:
 
 def test_a_modern_server_on_http(home, tmp_path, monkeypatch):
     far = Home(tmp_path / "far", None)
-    far.cell("big", "def _cmd_make(self, size: int):\n    return 'x' * size")
+    far.cell("big", "def _cmd_make(self, size: int):\n    self.report_progress()\n    return 'x' * size")
     with serving_http(far) as (url, headers):
         monkeypatch.setenv("AUTHORIZATION", headers["Authorization"])
         server = {"command": None, "args": [], "url": url}
@@ -365,10 +400,12 @@ def test_a_modern_server_on_http(home, tmp_path, monkeypatch):
         host = home.host()
         assert "401 Unauthorized" in wait_until(lambda: server_error(host))
 
-        configure(home, server=server | {"headers": {"Authorization": "${AUTHORIZATION}"}})
+        configure(home, server=server | {"headers": {"Authorization": "${AUTHORIZATION}"}}, limits={"result_mb": 2})
         host.reload()
         wait_until(lambda: "up_big" in offered(host))
         assert host.call("up_big", {"size": 2_000_000}) == {"result": "x" * 2_000_000}
+        for listener in (None, print):  # With one, the answer comes as an event stream.
+            assert "was not read" in host.call("up_big", {"size": 4_000_000}, on_progress=listener)["error"]
 
         far.cell("fresh", "def _cmd_hi(self):\n    return 'hi'")
         wait_until(lambda: "up_fresh" in offered(host))

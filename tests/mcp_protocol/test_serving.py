@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import httpx2
 import pytest
@@ -10,8 +10,11 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
 from support import wait_until
-from support.mcp_serving import LEGACY, MODERN, MODES, furnish, furnished_on_http, has_ended, serve_command
+from support.mcp_serving import LEGACY, MODERN, MODES, furnish, furnished_on_http, has_ended, memory_of, serve_command
 
+ACCEPT = {"Accept": "application/json, text/event-stream"}
+CLIENT = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": CLIENT}
 revisions = pytest.mark.parametrize("revision", [LEGACY, MODERN])
 
 
@@ -142,12 +145,34 @@ def test_only_a_plain_yes_approves(served, revision, callback, expected):
     assert expected in asyncio.run(session()).content[0].text
 
 
+@revisions
+def test_memory_comes_back_when_stalled_clients_leave(served, revision):
+    def stall(http, streams):
+        headers = {"MCP-Protocol-Version": revision, "Mcp-Method": "tools/call", "Mcp-Name": "large"}
+        params = {"name": "large"}
+        if revision == MODERN:
+            prefix = "io.modelcontextprotocol/"
+            params["_meta"] = {f"{prefix}protocolVersion": revision, f"{prefix}clientCapabilities": {}}
+        else:
+            headers["Mcp-Session-Id"] = http.post(served.url, json=INITIALIZE).headers["Mcp-Session-Id"]
+            http.post(served.url, json={"jsonrpc": "2.0", "method": "notifications/initialized"}, headers=headers)
+        body = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params}
+        chunks = streams.enter_context(http.stream("POST", served.url, json=body, headers=headers)).iter_raw()
+        next(chunk for chunk in chunks if b"xxxx" in chunk)
+        return chunks
+
+    before = memory_of(served.server_pid)
+    with httpx2.Client(headers=served.headers | ACCEPT, timeout=60, trust_env=False) as http, ExitStack() as streams:
+        _stalled = [stall(http, streams) for _ in range(5)]
+        assert memory_of(served.server_pid) > before + (40 << 20)
+
+    wait_until(lambda: memory_of(served.server_pid) < before + (20 << 20))
+
+
 def test_http_wants_the_token_and_no_foreign_origin(served):
     def status(**headers):
-        client = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-        body = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client}
-        headers |= {"Accept": "application/json, text/event-stream"}
-        return httpx2.post(served.url, json=body, headers=headers, timeout=60, trust_env=False).status_code
+        headers |= ACCEPT
+        return httpx2.post(served.url, json=INITIALIZE, headers=headers, timeout=60, trust_env=False).status_code
 
     token = served.headers["Authorization"].split()[1]
     assert served.url.startswith("http://127.0.0.1:")

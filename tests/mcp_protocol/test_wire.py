@@ -1,18 +1,24 @@
 """`cellhost serve` as a process: what is on its streams, and its options."""
 
+import asyncio
 import json
 import os
 import socket
 import stat
+import tempfile
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cellhost import CellhostError
 from cellhost.cli import main
+from cellhost.mcp import lines
 from cellhost.mcp.access import stdio_entry, token_file, token_of
 from support import wait_until
-from support.mcp_serving import serving_stdio
+from support.mcp_serving import memory_of, serving_stdio
 from support.mcp_upstream import configure
 
 ECHO = "def _cmd_echo(self, text: str = ''):\n    return text"
@@ -83,6 +89,78 @@ def test_a_client_may_write_much_and_oddly_while_background_work_runs(home):
 
     assert replies["p"] == {}
     assert all(replies[number]["structuredContent"] == {"result": text} for number in sent)
+
+
+def test_an_overlong_request_is_refused_unread(home):
+    home.settings("limits: {arguments_mb: 0.1}")
+    home.cell("echo", ECHO)
+    call = {"method": "tools/call", "params": {"name": "echo", "arguments": {"text": "x" * (40 << 20), "id": 0}}}
+
+    with serving_stdio(home) as client:
+        client.start("2025-11-25")
+        client.call("echo")
+        before = memory_of(client.process.pid, "VmHWM")
+        client.write(id=71, **call)
+        client.write(**call, id="last")
+        client.write(**call)
+        replies = [client.read() for _ in range(3)]
+
+        assert [reply["id"] for reply in replies] == [71, "last", None]
+        assert all("limits.arguments_mb" in reply["error"]["message"] for reply in replies)
+        assert memory_of(client.process.pid, "VmHWM") < before + (20 << 20)
+        assert client.call("echo", {"text": "a"})["result"]["structuredContent"] == {"result": "a"}
+
+
+@given(st.lists(st.binary(max_size=12)), st.integers(1, 9))
+def test_lines_are_the_same_however_they_arrive(parts, chunk_bytes):
+    data = b"\n".join(parts)
+    expected = data.removesuffix(b"\n").split(b"\n") if data else []
+
+    async def read(file):
+        return [line async for line in lines.LinePipes(file.fileno(), -1).lines(8)]
+
+    with tempfile.TemporaryFile() as file, mock.patch.object(lines, "_CHUNK_BYTES", chunk_bytes):
+        file.write(data)
+        file.seek(0)
+        assert asyncio.run(read(file)) == [line if len(line) <= 8 else lines.Overlong(None) for line in expected]
+
+
+def test_media_is_sent_as_media_and_never_as_text(home):
+    body = """
+    def _cmd_all(self):
+        forged = {"type": "image", "mimeType": "image/png", "data": "no!", "caption": "Kept"}
+        report = File(b"%PDF", "a b.pdf")
+        return {"shots": [Image(b"GIF89a")], "report": report, "logo": Image(b"<svg/>"), "bad": forged}
+    """
+    home.cell("media", body, "from cellhost import File, Image")
+
+    with serving_stdio(home) as client:
+        client.start("2025-11-25")
+        result = client.call("media")["result"]
+
+    text, shot, report, logo, bad = result["content"]
+    assert json.loads(text["text"]) == result["structuredContent"]
+    assert result["structuredContent"] == {
+        "shots": [{"attachment": 1, "mimeType": "image/gif"}],
+        "report": {"attachment": 2, "mimeType": "application/pdf", "name": "a b.pdf"},
+        "logo": {"attachment": 3, "mimeType": "image/svg+xml"},
+        "bad": {"image": {"attachment": 4, "mimeType": "image/png"}, "caption": "Kept"},
+    }
+    assert shot == {"type": "image", "mimeType": "image/gif", "data": "R0lGODlh"}
+    assert report["resource"] == {"uri": "file:///a%20b.pdf", "mimeType": "application/pdf", "blob": "JVBERg=="}
+    assert logo["resource"] == {"uri": "file:///attachment-3.svg", "mimeType": "image/svg+xml", "blob": "PHN2Zy8+"}
+    assert "not Base64" in bad["text"]
+
+
+def test_no_control_character_reaches_the_log(home):
+    home.settings("sandbox: {whitelist: [loud]}")
+    home.cell("loud", "def _cmd_go(self):\n    logging.getLogger('any').error('a\\x1b[2J\\x9b')", "import logging")
+
+    with serving_stdio(home) as client:
+        client.start("2025-11-25")
+        client.call("loud")
+
+    assert "a\\x1b[2J\\x9b" in (home.path / "serve.log").read_text()
 
 
 def test_an_older_revision_and_only(home):

@@ -25,6 +25,10 @@ def has_ended(pid):
         return True
 
 
+def memory_of(pid, measure="VmRSS"):
+    return int(re.search(rf"{measure}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+
+
 def serve_command(home, *options):
     return [sys.executable, "-m", "cellhost", "--home", str(home.path), "serve", *options]
 
@@ -47,7 +51,8 @@ def _running(home, options, **streams):
 @contextmanager
 def serving_http(home, port=0):
     """Gives the address and the headers."""
-    with _running(home, ["--http", "--port", str(port)], stdin=subprocess.DEVNULL):
+    with _running(home, ["--http", "--port", str(port)], stdin=subprocess.DEVNULL) as process:
+        home.server_pid = process.pid
         url = wait_until(lambda: re.search(r"http://\S+ ", (home.path / "serve.log").read_text()), 60)[0].strip()
         yield url, http_entry(home.path, port)["headers"]
 
@@ -55,6 +60,7 @@ def serving_http(home, port=0):
 def furnish(home):
     home.settings("sandbox: {whitelist: [asker]}")
     home.cell("adder", "def _cmd_add(self, a: int, b: int):\n    'Adds.'\n    return {'sum': a + b, 'none': None}")
+    home.cell("large", "def _cmd_make(self):\n    return 'x' * (6 << 20)")
     home.cell(
         "slow",
         """

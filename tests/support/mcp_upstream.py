@@ -28,6 +28,11 @@ def call(params):
             return {"result": arguments["with"]}
         case "refuse":
             return {"error": arguments["with"]}
+        case "large":
+            return {"result": {"content": [{"type": "text", "text": "x" * arguments["size"]}]}}
+        case "garble":
+            print("Starting up, \x1b[2Jplease wait", flush=True)
+            return {"result": {"content": [{"type": "text", "text": "\ud800"}]}}
         case "hang":
             return Path("hanging").touch()
         case "die":

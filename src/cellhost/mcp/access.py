@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-from platformdirs import user_state_path
-
 from cellhost.errors import CellhostError
 from cellhost.system.files import digest
+from cellhost.system.private_files import open_private, private_lock, user_state_dir
 
 LOOPBACK = "127.0.0.1"
 _TOKEN_BYTES = 32
@@ -23,17 +21,17 @@ def address(port: int) -> str:
 
 def token_file(home: Path) -> Path:
     """Outside the home, so that it is never committed, and no downloaded home can bring a known one."""
-    return user_state_path("cellhost") / "mcp-tokens" / digest(os.fsencode(home))
+    return user_state_dir() / "mcp-tokens" / digest(os.fsencode(home))
 
 
 def token_of(home: Path) -> str:
     """Made at first use, and then kept, so that clients' settings outlast a restart."""
     file = token_file(home)
     try:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(file.with_suffix(".lock")), open(os.open(file, os.O_RDWR | os.O_CREAT, 0o600), "r+") as stored:
-            if not (token := stored.read().strip()):
-                stored.write(token := secrets.token_urlsafe(_TOKEN_BYTES))
+        with private_lock(file.with_suffix(".lock")), open_private(file, "a+b") as stored:
+            stored.seek(0)
+            if not (token := stored.read().decode(errors="replace").strip()):
+                stored.write((token := secrets.token_urlsafe(_TOKEN_BYTES)).encode())
     except OSError as error:
         raise CellhostError(f"Can't keep the token in {file}: {error.strerror}. Set XDG_STATE_HOME.") from None
     if len(token) < _TOKEN_BYTES:

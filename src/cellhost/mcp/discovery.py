@@ -1,13 +1,14 @@
 """The default plugin that gives the tools of the servers in `mcp_servers`."""
 
+import threading
 from typing import TYPE_CHECKING
 
 from cellhost.hookspecs import hookimpl
+from cellhost.mcp.hosts import ConsumingHost
 from cellhost.records.sources import Source
 from cellhost.settings.model import Settings
 
 if TYPE_CHECKING:
-    from cellhost.host import Host
     from cellhost.mcp.upstream import Upstream
 
 
@@ -17,23 +18,29 @@ class McpDiscovery:
     def __init__(self) -> None:
         self._servers: dict[str, Upstream] = {}
         self._stopping: list[Upstream] = []
+        self._lock = threading.Lock()
+        self._closed = False
 
     @hookimpl
-    def cellhost_discover(self, settings: Settings, host: "Host") -> list[Source]:
-        for name, server in list(self._servers.items()):
-            if settings.mcp_servers.get(name) != server.config:
-                self._stop(name)
-        for name, config in settings.mcp_servers.items():
-            if name not in self._servers:
-                from cellhost.mcp.upstream import Upstream
+    def cellhost_discover(self, settings: Settings, host: ConsumingHost) -> list[Source]:
+        with self._lock:
+            wanted = {} if self._closed else settings.mcp_servers
+            for name, server in list(self._servers.items()):
+                if wanted.get(name) != server.config:
+                    self._stop(name)
+            for name, config in wanted.items():
+                if name not in self._servers:
+                    from cellhost.mcp.upstream import Upstream
 
-                self._servers[name] = Upstream(name, config, host)
-        return [source for server in self._servers.values() for source in server.sources]
+                    self._servers[name] = Upstream(name, config, host)
+            return [source for server in self._servers.values() for source in server.sources]
 
     @hookimpl
     def cellhost_close(self) -> None:
-        for name in list(self._servers):
-            self._stop(name)
+        with self._lock:
+            self._closed = True
+            for name in list(self._servers):
+                self._stop(name)
         for server in self._stopping:
             server.join()
 

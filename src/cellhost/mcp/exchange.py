@@ -7,7 +7,7 @@ import math
 import secrets
 import threading
 from concurrent.futures import CancelledError, Future
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from mcp import MCPError, types
@@ -16,12 +16,10 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from cellhost.errors import Result
+from cellhost.mcp.hosts import ServedHost
 from cellhost.records.calls import Answer, Approval
 from cellhost.records.results import Progress
 from cellhost.records.values import to_json
-
-if TYPE_CHECKING:
-    from cellhost.host import Host
 
 _Context = ServerRequestContext[Any]
 _FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
@@ -65,7 +63,7 @@ class _Exchange:
     """One call in a task of its own, so that it can outlast the request that began it."""
 
     def __init__(
-        self, host: "Host", only: frozenset[str] | None, params: types.CallToolRequestParams, ask: bool
+        self, host: ServedHost, only: frozenset[str] | None, params: types.CallToolRequestParams, ask: bool
     ) -> None:
         self.request = (params.name, params.arguments)
         self._loop = asyncio.get_running_loop()
@@ -130,7 +128,7 @@ class Exchanges:
     The call waits meanwhile, under a secret that works once, so nothing that it has done is done twice.
     """
 
-    def __init__(self, host: "Host", only: frozenset[str] | None) -> None:
+    def __init__(self, host: ServedHost, only: frozenset[str] | None) -> None:
         self._host = host
         self._only = only
         self._waiting: dict[str, _Waiting] = {}

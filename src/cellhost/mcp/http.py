@@ -1,9 +1,7 @@
 """Serves on loopback HTTP, to whoever has the home's token."""
 
-import asyncio
 import hmac
 import socket
-from types import FrameType
 
 import uvicorn
 from mcp.server import Server
@@ -13,7 +11,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cellhost.errors import CellhostError
 from cellhost.mcp.access import LOOPBACK
-from cellhost.records.policies import MEGABYTE, Limits
+from cellhost.mcp.lines import largest_message
+from cellhost.mcp.reclaiming import Reclaimer
+from cellhost.records.policies import Limits
 
 _SHUTDOWN_SECONDS = 1
 
@@ -29,33 +29,18 @@ def listen(port: int) -> socket.socket:
 
 def serve_http(server: Server[None], listener: socket.socket, token: str, limits: Limits) -> None:
     """Given a loopback host, the SDK refuses any other Host or Origin header, and so any web page."""
-    # Escapes can double the arguments' size, and the host's own refusal says more than a 413.
-    app = server.streamable_http_app(host=LOOPBACK, max_request_body_size=int((2 * limits.arguments_mb + 1) * MEGABYTE))
+    app = server.streamable_http_app(host=LOOPBACK, max_request_body_size=largest_message(limits.arguments_mb))
+    reclaimer = Reclaimer()
+    server.middleware.append(reclaimer.middleware)
     config = uvicorn.Config(
-        _requiring(token, app),
+        _requiring(token, reclaimer.around(app)),
         log_config=None,
         access_log=False,
         proxy_headers=False,
         ws="none",
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    _RestingServer(config).run([listener])
-
-
-class _RestingServer(uvicorn.Server):
-    """uvicorn wakes ten times a second to see whether it should stop. This sleeps until it should."""
-
-    _stop: "asyncio.Future[None] | None" = None
-
-    async def main_loop(self) -> None:
-        self._stop = asyncio.get_running_loop().create_future()
-        if not self.should_exit:
-            await asyncio.wait([self._stop])
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        super().handle_exit(sig, frame)
-        if self._stop:
-            self._stop.get_loop().call_soon_threadsafe(self._stop.cancel)
+    uvicorn.Server(config).run([listener])
 
 
 def _requiring(token: str, app: ASGIApp) -> ASGIApp:

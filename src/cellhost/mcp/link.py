@@ -13,8 +13,9 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from cellhost import __version__
 from cellhost.errors import CallError, CellhostError, ErrorType, Result
-from cellhost.mcp.endpoint import Endpoint
+from cellhost.mcp import TOO_LARGE
 from cellhost.mcp.remote_tools import RemoteTool, to_result
+from cellhost.mcp.transport import Transport
 from cellhost.records.results import Progress
 from cellhost.settings.model import McpServerSettings, Settings
 
@@ -39,7 +40,7 @@ class Link:
         on_failed: Callable[[str], None],
     ) -> None:
         self._name = name
-        self._endpoint = Endpoint(name, config, settings)
+        self._transport = Transport(name, config, settings)
         self._settings = settings
         self._on_listed = on_listed
         self._on_failed = on_failed
@@ -62,7 +63,7 @@ class Link:
                 cause: Exception = ConnectionError("the connection was closed")
             except Exception as error:
                 cause = error
-            self._failure = self._endpoint.explain(cause)
+            self._failure = self._transport.explain(cause)
             self._on_failed(f"Unavailable, and will be tried again. {self._failure}")
             if not attempt.is_set():  # Otherwise it had connected, and whoever waits now waits for the next.
                 self._end_attempt()
@@ -80,9 +81,11 @@ class Link:
                 answer = await self._send(tool, arguments, report)
         except (ConnectionClosedError, SessionNotFoundError) as error:
             message = f"Lost the MCP server {self._name} during the call, which may have run."
-            raise CallError("crashed", f"{message} {self._endpoint.explain(error)}") from None
+            raise CallError("crashed", f"{message} {self._transport.explain(error)}") from None
         except MCPError as error:
-            message = f"The MCP server {self._name} refused the call. {self._endpoint.explain(error)}"
+            if TOO_LARGE in (reason := self._transport.explain(error)):  # The SDK passes on only an error's text.
+                raise CallError("too_large", f"The MCP server {self._name} ran the call. {TOO_LARGE}") from None
+            message = f"The MCP server {self._name} refused the call. {reason}"
             raise CallError(_ERROR_TYPES.get(error.code, "exception"), message) from None
         except pydantic.ValidationError as error:
             raise CallError("exception", f"The MCP server {self._name} sent a bad result: {_fault(error)}") from None
@@ -112,7 +115,7 @@ class Link:
         """Returns, or raises, when the connection is over."""
         sandbox = self._settings().sandbox
         client = Client(
-            self._endpoint.open(self._on_closed),
+            self._transport.open(self._on_closed),
             client_info=types.Implementation(name="cellhost", version=__version__),
             message_handler=self._on_message,
             middleware=[self._screen],

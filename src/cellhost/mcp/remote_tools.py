@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from cellhost.errors import CallError, ErrorType, Result
 from cellhost.records.calls import Call
+from cellhost.records.media import media_of, split_media
 from cellhost.records.specs import CellSpec, CommandSpec, Description, Schema
 from cellhost.sandbox.base import Sandbox, Worker
 from cellhost.system.files import digest
@@ -69,7 +70,21 @@ def to_result(content: list[dict[str, Any]], structured: object, is_error: bool)
         kind: Any = details.get("error_type")
         message = details["error"] if isinstance(details.get("error"), str) else ""
         message = message or "\n".join(texts) or "The tool failed, and didn't say why."
-        return details | CallError(kind if kind in get_args(ErrorType) else "exception", message).result
-    if structured is not None:
-        return structured if isinstance(structured, dict) else {"result": structured}
-    return {"result": "\n".join(texts) if len(texts) == len(parts) else parts}
+        result = details | CallError(kind if kind in get_args(ErrorType) else "exception", message).result
+    elif structured is not None:
+        result = structured if isinstance(structured, dict) else {"result": structured}
+    else:
+        return {"result": "\n".join(texts) if len(texts) == len(parts) else parts}
+    return _with_blocks(result, [part for part in parts if not isinstance(part, str)])
+
+
+def _with_blocks(result: Result, blocks: list[dict[str, Any]]) -> Result:
+    """Add those that the result doesn't hold already, under a key that it doesn't use."""
+    if not blocks:
+        return result
+    _, held = split_media(result)
+    blocks = [block for block in blocks if media_of(block) not in held]
+    key = "content"
+    while key in result:
+        key += "_"
+    return result | {key: blocks} if blocks else result

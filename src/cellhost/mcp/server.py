@@ -1,10 +1,11 @@
 """A host's tools as an MCP server, on any transport."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from mcp import MCPError, types
@@ -18,12 +19,12 @@ from opentelemetry import trace
 from cellhost import __version__
 from cellhost.errors import Result, is_failure, shorten
 from cellhost.mcp.exchange import Exchanges, sendable
+from cellhost.mcp.hosts import ServedHost
+from cellhost.records.media import Media, block_of, split_media, suffix_of
 from cellhost.records.values import to_json
 
-if TYPE_CHECKING:
-    from cellhost.host import Host
-
 _Context = ServerRequestContext[Any]
+_BASE64 = re.compile("[A-Za-z0-9+/]*+={0,2}")
 _PENDING_SECONDS = 3
 """For how long after the start a listing waits for consumed servers, since some clients never ask again."""
 
@@ -31,7 +32,7 @@ _PENDING_SECONDS = 3
 class HostServer(Server[None]):
     """`only` limits the tools, for the client and for whatever its calls start."""
 
-    def __init__(self, host: "Host", only: Collection[str] | None = None) -> None:
+    def __init__(self, host: ServedHost, only: Collection[str] | None = None) -> None:
         self._host = host
         self._only = None if only is None else frozenset(only)
         self._exchanges = Exchanges(host, self._only)
@@ -74,9 +75,14 @@ class HostServer(Server[None]):
             result = sendable(result)
         if failed and self._is_protocol_error(params.name, result, context.protocol_version):
             raise MCPError(types.INVALID_PARAMS, str(result.get("error")))
+        text, blocks = to_json(result), []
+        if b'"mimeType"' in text or b'"blob"' in text:
+            result, attached = split_media(result)
+            text = to_json(result)
+            blocks = [_block(media, number, context.protocol_version) for number, media in enumerate(attached, 1)]
         return {
             "resultType": "complete",
-            "content": [{"type": "text", "text": to_json(result).decode()}],
+            "content": [{"type": "text", "text": text.decode()}, *blocks],
             "structuredContent": result,
             "isError": failed,
         }
@@ -120,6 +126,16 @@ class HostServer(Server[None]):
                 await context.session.send_tool_list_changed()
         finally:
             unsubscribe()
+
+
+def _block(media: Media, number: int, version: str) -> dict[str, Any]:
+    """A client fails the whole call, or its model's next request, for one block that it can't take."""
+    if len(media.data) % 4 or not _BASE64.fullmatch(media.data):
+        return {"type": "text", "text": f"Attachment {number} is left out, since its data is not Base64."}
+    is_playable = media.mime_type.startswith("audio/") and is_version_at_least(version, "2025-03-26")
+    if not (media.name or media.is_viewable or is_playable):
+        media = Media(media.mime_type, media.data, f"attachment-{number}{suffix_of(media.mime_type)}")
+    return block_of(media)
 
 
 def _without_messages(traced: ServerMiddleware[Any]) -> Any:

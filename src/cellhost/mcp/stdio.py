@@ -1,7 +1,4 @@
-"""Serves on standard input and output.
-
-The SDK frames the messages. Its own files hop to a thread three times for each call, so it is given these.
-"""
+"""Serves on standard input and output."""
 
 import asyncio
 import contextlib
@@ -12,50 +9,50 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, cast
 
 import anyio
+from anyio.abc import TaskGroup
+from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-_CHUNK_BYTES = 1 << 16
+from cellhost.mcp.lines import LinePipes, Overlong, largest_message
+from cellhost.records.policies import Limits
+from cellhost.records.values import to_json
+
 _PIPE_BYTES = 1 << 20
 
 
-class Wire:
-    """The process's input and output, as the SDK's transport reads and writes them."""
+class _TextFile:
+    """The pipes, as the SDK's transport reads and writes them."""
 
-    def __init__(self, reading: int, writing: int) -> None:
-        self._reading = reading
-        self._writing = writing
+    def __init__(self, pipes: LinePipes, limits: Limits, tasks: TaskGroup) -> None:
+        self._pipes = pipes
+        self._megabytes = limits.arguments_mb
+        self._tasks = tasks
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        unfinished: list[bytes] = []
-        while chunk := await self._read():
-            *ends, rest = chunk.split(b"\n")
-            for end in ends:
-                line, unfinished = b"".join([*unfinished, end]), []
+        async for line in self._pipes.lines(largest_message(self._megabytes)):
+            if isinstance(line, Overlong):  # In a task, since the client may write more before it reads.
+                self._tasks.start_soon(self._refuse, line)
+            else:
                 yield line.decode("utf-8-sig", "replace")
-            unfinished.append(rest)
-        if line := b"".join(unfinished):
-            yield line.decode("utf-8-sig", "replace")
 
     async def write(self, text: str) -> None:
-        unsent = memoryview(text.encode())
-        while unsent:
-            try:
-                unsent = unsent[os.write(self._writing, unsent) :]
-            except BlockingIOError:
-                await anyio.wait_writable(self._writing)
+        await self._pipes.write(text.encode())
 
     async def flush(self) -> None:
         """Nothing is buffered."""
 
-    async def _read(self) -> bytes:
-        with contextlib.suppress(PermissionError):  # A plain file can't be waited for, and needn't be.
-            await anyio.wait_readable(self._reading)
-        return os.read(self._reading, _CHUNK_BYTES)
+    async def _refuse(self, line: Overlong) -> None:
+        message = (
+            f"The request is far over the limit of {self._megabytes:g} MB (limits.arguments_mb), and was not read. "
+            "Pass large data as a file in the workspace."
+        )
+        error = {"code": types.INVALID_REQUEST, "message": message}
+        await self._pipes.write(to_json({"jsonrpc": "2.0", "id": line.id, "error": error}) + b"\n")
 
 
 @contextlib.contextmanager
-def claim_stdio() -> Iterator[Wire]:
+def claim_stdio() -> Iterator[LinePipes]:
     """From now on, what the process or its children print goes to stderr, and they read nothing.
 
     Call it before any cell loads. It is never undone, since a cell in the host may print until the very end.
@@ -75,19 +72,19 @@ def claim_stdio() -> Iterator[Wire]:
     # A client may send many requests before it reads any answer. A terminal's mode is shared with the shell.
     os.set_blocking(writing, os.isatty(writing))
     try:
-        yield Wire(reading, writing)
+        yield LinePipes(reading, writing)
     finally:
         os.set_blocking(writing, was_blocking)
 
 
-async def serve_stdio(server: Server[Any], wire: Wire) -> None:
+async def serve_stdio(server: Server[Any], pipes: LinePipes, limits: Limits) -> None:
     """Returns when the client hangs up, or on a signal to stop."""
-    file = cast("anyio.AsyncFile[str]", wire)
     try:
-        with anyio.CancelScope() as serving:
+        async with anyio.create_task_group() as tasks:
+            file = cast("anyio.AsyncFile[str]", _TextFile(pipes, limits, tasks))
             # Between two steps of the loop. A KeyboardInterrupt could land inside one, and skip its clean-up.
             for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+                asyncio.get_running_loop().add_signal_handler(number, tasks.cancel_scope.cancel)
             async with stdio_server(file, file) as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
     except* (ConnectionError, anyio.BrokenResourceError):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from concurrent.futures import Future
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -12,19 +12,20 @@ import msgspec
 
 from cellhost.errors import CallError, Result
 from cellhost.mcp import MISSING_SDK
+from cellhost.mcp.hosts import ConsumingHost
 from cellhost.mcp.remote_tools import RemoteSandbox, RemoteTool
-from cellhost.records import values
 from cellhost.records.calls import Call, cancelled
 from cellhost.records.results import Progress
 from cellhost.records.sources import Source
+from cellhost.records.values import result_to_json
 from cellhost.sandbox.base import decode_result
 from cellhost.settings.model import McpServerSettings
+from cellhost.system import deadlines
 from cellhost.system.files import digest
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
 
-    from cellhost.host import Host
     from cellhost.mcp.link import Link
 
 _STOP_SECONDS = 10
@@ -33,7 +34,7 @@ _STOP_SECONDS = 10
 class Upstream:
     """Each tool is a source of its own, so a bad one touches no other. One more holds the server's error, if any."""
 
-    def __init__(self, name: str, config: McpServerSettings, host: "Host") -> None:
+    def __init__(self, name: str, config: McpServerSettings, host: ConsumingHost) -> None:
         self.config = config
         self._name = name
         self._host = host
@@ -100,6 +101,7 @@ class Upstream:
             name=self._name,
             origin=f"MCP server {self._name}",
             kind="mcp",
+            state_name=self._name,
             sandbox=RemoteSandbox(self._name, RemoteTool(""), self._call),
             error=message,
             pending=pending,
@@ -110,6 +112,7 @@ class Upstream:
             name=self._name,
             origin=f"MCP server {self._name}, tool {tool.name}",
             kind="mcp",
+            state_name=self._name,
             revision=digest(self._generation, msgspec.json.encode(tool)),
             sandbox=RemoteSandbox(self._name, tool, self._call),
             error=tool.fault,
@@ -121,31 +124,29 @@ class Upstream:
         portal, link = self._running
         served = self._host.snapshot.tools.get(call.tool)
         timeout = served.info.policy.timeout if served else self._host.settings.sandbox.timeout
-        deadline = monotonic() + timeout
-        events: SimpleQueue[Progress | Future[Any]] = SimpleQueue()
+        events: SimpleQueue[Progress | Future[Any] | None] = SimpleQueue()
         try:
             answer = portal.start_task_soon(link.call, tool, call.arguments, events.put if call.on_progress else None)
         except RuntimeError:
             raise self._stopped_error() from None
         answer.add_done_callback(events.put)
-        call.cancellation.add_callback(answer.cancel)
+        deadline = deadlines.after(timeout, lambda: events.put(None))
         try:
-            while isinstance(event := events.get(timeout=max(0, deadline - monotonic())), Progress):
-                call.report(event)
-                if monotonic() > deadline:
-                    raise Empty
-        except Empty:
-            message = f"{call.tool} ran for over {timeout:g} s and was cancelled."
-            raise CallError("timeout", f"{message} The user can raise sandbox.grants.{self._name}.timeout.") from None
+            call.cancellation.add_callback(answer.cancel)
+            while isinstance(event := events.get(), Progress):
+                if deadline.due > monotonic():  # Or a backlog of reports would hold the timeout up.
+                    call.report(event)
         finally:
+            deadline.cancel()
             call.cancellation.remove_callback(answer.cancel)
             answer.cancel()
+        if event is None:
+            message = f"{call.tool} ran for over {timeout:g} s and was cancelled."
+            raise CallError("timeout", f"{message} The user can raise sandbox.grants.{self._name}.timeout.")
         if answer.cancelled():
             raise cancelled() if call.cancellation.cancelled else self._stopped_error()
         limits = self._host.settings.limits
-        body = values.to_json(answer.result())
-        values.check_size("The result", len(body), limits.result_mb, "result_mb")
-        return decode_result(body, limits)
+        return decode_result(result_to_json(answer.result(), limits), limits)
 
     def _stopped_error(self) -> CallError:
         return CallError("crashed", f"The MCP server {self._name} was stopped before it answered.")

@@ -7,6 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 _UNKNOWN_TYPE = "application/octet-stream"
+_BLOCK_KEYS = ("type", "mimeType", "data", "resource", "annotations", "_meta")
+_VIEWABLE = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 # What Python's own table lacks in some of the versions that we support.
 _MORE_TYPES = {
@@ -29,6 +31,15 @@ class Media(Struct, frozen=True, omit_defaults=True, tag="media"):
     data: str
     name: str = ""
     """A file's name, if it has one. A cell may have chosen it, so it is never a path to open."""
+
+    @property
+    def is_viewable(self) -> bool:
+        """Whether it is an image of a type that models take."""
+        return self.mime_type in _VIEWABLE
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.mime_type};base64,{self.data}"
 
 
 def media_of(block: object) -> Media | None:
@@ -57,10 +68,23 @@ def block_of(media: Media) -> dict[str, Any]:
 def replace_media(value: Any, replacement: Callable[[Media], Any]) -> Any:
     """A copy of some JSON data, with each content block replaced."""
     if isinstance(value, dict):
-        if media := media_of(value):
-            return replacement(media)
-        return {key: replace_media(item, replacement) for key, item in value.items()}
+        if (media := media_of(value)) is None:
+            return {key: replace_media(item, replacement) for key, item in value.items()}
+        if others := {key: item for key, item in value.items() if key not in _BLOCK_KEYS}:  # A caption, say.
+            return {value["type"]: replacement(media)} | replace_media(others, replacement)
+        return replacement(media)
     return [replace_media(item, replacement) for item in value] if isinstance(value, list) else value
+
+
+def split_media(result: dict[str, Any]) -> tuple[dict[str, Any], list[Media]]:
+    """A result without Base64, and its media. Each block's place holds its number in that list, counted from 1."""
+    found: list[Media] = []
+
+    def take(media: Media) -> dict[str, Any]:
+        found.append(media)
+        return {"attachment": len(found), "mimeType": media.mime_type} | ({"name": media.name} if media.name else {})
+
+    return replace_media(result, take), found
 
 
 def mime_type_of(name: str) -> str:

@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -7,7 +8,7 @@ import msgspec
 from cellhost.cli.grant_flags import check_paths_exist, grant_flags
 from cellhost.cli.hosting import ask_except_installs, find_source, open_host
 from cellhost.cli.media_files import save_media
-from cellhost.cli.output import print_json
+from cellhost.cli.output import echo, print_json
 from cellhost.errors import is_failure
 from cellhost.records.policies import Grant
 from cellhost.records.results import Progress
@@ -15,7 +16,7 @@ from cellhost.records.sources import CellInfo
 from cellhost.schema.coercion import types_of
 from cellhost.schema.portable import json_type
 from cellhost.schema.tool import parameters_of
-from cellhost.toolkit.display import printable
+from cellhost.system.display import quoted_lines
 
 
 @click.command("call")
@@ -42,7 +43,7 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
             raise click.UsageError(f"{tool} has no command {name!r}. `cellhost info {tool}` shows its one.")
     elif name and arguments.setdefault("command", name) != name:
         raise click.UsageError("The command is given twice.")
-    result = host.call(tool, arguments, on_progress=_show_progress)
+    result = host.call(tool, arguments, on_progress=partial(_show_progress, tool))
     print_json(save_media(result, host.settings)[0])
     if is_failure(result):
         raise click.exceptions.Exit(1)
@@ -65,7 +66,7 @@ def _arguments(pairs: tuple[str, ...], cell: CellInfo | None, command: str) -> d
 
 
 def _value(text: str, name: str, cell: CellInfo | None, command: str) -> Any:
-    """The host mends text into a parameter's one type. Only where text is one choice of several is it read here."""
+    """The host converts text into a parameter's one type. Only where text is one choice of several is it read here."""
     commands = [item for item in cell.spec.commands if command in ("", item.name)] if cell else []
     uses = [types_of(schema) for item in commands if (schema := parameters_of(item.schema or {}).get(name))]
     if not uses or not all(kinds - {"string", "null"} and "string" in kinds for kinds in uses):
@@ -77,6 +78,6 @@ def _value(text: str, name: str, cell: CellInfo | None, command: str) -> Any:
     return value if all(json_type(value) in kinds for kinds in uses) else text
 
 
-def _show_progress(progress: Progress) -> None:
+def _show_progress(tool: str, progress: Progress) -> None:
     count = "" if progress.done is None else f"{progress.done:g}" + (f"/{progress.total:g}" if progress.total else "")
-    click.echo(printable(f"{count} {progress.message}".strip()), err=True)
+    echo(quoted_lines(tool, f"{count} {progress.message}".strip()), err=True)

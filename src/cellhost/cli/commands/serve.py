@@ -7,7 +7,7 @@ import click
 
 from cellhost.cli.agent_options import split_names
 from cellhost.cli.hosting import home_folder, named_home, open_host, untold_errors
-from cellhost.cli.output import print_json
+from cellhost.cli.output import PrintableFormatter, echo, print_json
 from cellhost.cli.terminal import ask_at_terminal, warn
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.host import Host
@@ -52,9 +52,9 @@ def _serve_stdio(only: list[str] | None) -> None:
 
     from cellhost.mcp.stdio import claim_stdio, serve_stdio
 
-    with claim_stdio() as wire:
-        _, server = _start(only, "on standard input and output")
-        anyio.run(serve_stdio, server, wire)
+    with claim_stdio() as pipes:
+        host, server = _start(only, "on standard input and output")
+        anyio.run(serve_stdio, server, pipes, host.settings.limits)
 
 
 def _serve_http(port: int, only: list[str] | None) -> None:
@@ -71,7 +71,9 @@ def _start(only: list[str] | None, place: str) -> "tuple[Host, HostServer]":
     from cellhost.mcp.server import HostServer
 
     host = open_host(watch=True, wait=False)
-    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")  # Clients keep stderr as the server's log.
+    stderr = logging.StreamHandler()  # Clients keep it as the server's log.
+    stderr.setFormatter(PrintableFormatter("%(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[stderr])
     starting = {source.origin for source in host.sources() if source.pending}
     for error in untold_errors(host):
         if error.source not in starting:
@@ -81,7 +83,7 @@ def _start(only: list[str] | None, place: str) -> "tuple[Host, HostServer]":
         if name not in cells and not name.startswith(from_servers):
             warn(f"there is no tool {name!r} yet.{did_you_mean(name, cells)}")
     host.start_background()
-    click.echo(f"Serving {host.home} over MCP {place}.", err=True)
+    echo(f"Serving {host.home} over MCP {place}.", err=True)
     return host, HostServer(host, only)
 
 

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 
-_GRACE_SECONDS = 2
+GRACE_SECONDS = 2
 
 
 def _end_after_hang_up() -> None:
@@ -19,11 +19,11 @@ def _end_after_hang_up() -> None:
     watch.register(0, select.POLLHUP)  # The input itself is the server's to read.
     watch.poll()
     for number in (signal.SIGTERM, signal.SIGKILL):
-        time.sleep(_GRACE_SECONDS)
+        time.sleep(GRACE_SECONDS)
         os.killpg(os.getpid(), number)
 
 
-def _tether(command: list[str]) -> None:
+def _lead(command: list[str]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     ignored_here = (signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ)
     try:
@@ -37,4 +37,4 @@ def _tether(command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    _tether(sys.argv[1:])
+    _lead(sys.argv[1:])

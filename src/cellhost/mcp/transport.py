@@ -1,7 +1,6 @@
 """How to reach one server, on stdio or HTTP, and how to say why that failed."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import AsyncIterator, Callable
@@ -16,19 +15,22 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from cellhost.errors import CellhostError, shorten
-from cellhost.mcp import tether
-from cellhost.records.policies import MEGABYTE
+from cellhost.mcp import TOO_LARGE
+from cellhost.mcp.lines import largest_message
+from cellhost.mcp.server_process import run_server
 from cellhost.sandbox.log import WorkerLog
 from cellhost.sandbox.policy import log_file
 from cellhost.settings.model import McpServerSettings, Settings
-from cellhost.settings.reading import expand_variables
+from cellhost.settings.secrets import secrets_of
+from cellhost.settings.variables import REFERENCE
+from cellhost.system import forks
+from cellhost.system.secrets import Secrets
 
 _CONNECT_SECONDS = 30
-_SHORTEST_SECRET = 6
 _WORDS_KEY = "cellhost/message"
 
 
-class Endpoint:
+class Transport:
     def __init__(self, name: str, config: McpServerSettings, settings: Callable[[], Settings]) -> None:
         self._name = name
         self._config = config
@@ -49,8 +51,9 @@ class Endpoint:
                     return  # It is our end that closed.
             on_closed()
 
-        if unset := [name for name in self._variables() if name not in os.environ]:
-            raise CellhostError(f"Its settings use ${{{unset[0]}}}, which isn't set in the host's environment.")
+        variables = self._settings().variables
+        if unset := [name for name in REFERENCE.findall(repr(self._config)) if name not in variables]:
+            raise CellhostError(f"Its settings use ${{{unset[0]}}}, which isn't set.{variables.unread_note()}")
         sender, receiver = anyio.create_memory_object_stream[Any]()
         transport = self._on_http(self._config.url) if self._config.url else self._on_stdio()
         async with transport as (incoming, outgoing), anyio.create_task_group() as tasks:
@@ -73,44 +76,50 @@ class Endpoint:
             text = f"Its `url` can't be reached: {str(error).rstrip('.') or type(error).__name__}."
         elif isinstance(error, ConnectionError | ConnectionClosedError):
             output = self._log.last_words() if self._log else ""
-            text = "It closed the connection." + (f" Its last output: {self._redact(output)[-500:]}" if output else "")
+            text = "It closed the connection." + (f" Its last output: {output[-500:]}" if output else "")
         else:
             data = error.data if isinstance(error, MCPError) and isinstance(error.data, dict) else {}
             text = f"{str(data.get(_WORDS_KEY, error)).rstrip('.') or type(error).__name__}."
-        return shorten(self._redact(text), 2000)
+        return shorten(Secrets(*secrets_of(self._settings())).mask(text), 2000)
 
     @asynccontextmanager
     async def _on_stdio(self) -> AsyncIterator[Any]:
-        """The SDK passes on only PATH, HOME and the like, so the host's keys stay here unless `env` names them."""
+        """Only PATH, HOME and the like are passed on, so the host's keys stay here unless `env` names them."""
         settings = self._settings()
-        program, environment = (
-            os.path.expanduser(expand_variables(self._config.command)),
-            expand_variables(self._config.env),
-        )
+        expand = settings.variables.expand
+        program, environment = os.path.expanduser(expand(self._config.command)), expand(self._config.env)
         if not shutil.which(settings.home / program if os.sep in program else program, path=environment.get("PATH")):
             split = " Put its arguments in `args`." if " " in program and shutil.which(program.split(" ")[0]) else ""
             raise CellhostError(f"Can't run {self._config.command!r}: there is no such executable file.{split}")
-        # On Windows the SDK does the tether's work with a job object.
-        prefix = [] if sys.platform == "win32" else [sys.executable, "-I", "-S", tether.__file__]
-        line: list[str] = [*prefix, program, *expand_variables(self._config.args)]
-        parameters = StdioServerParameters(command=line[0], args=line[1:], env=environment, cwd=settings.home)
-        reading, writing = os.pipe()
-        self._log = WorkerLog(self._name, log_file(settings, "mcp", self._name), reading)
+        server = StdioServerParameters(
+            command=program, args=expand(self._config.args), env=environment, cwd=settings.home
+        )
+        with forks.postponed:
+            reading, writing = os.pipe()
+            forks.withhold(reading, writing)
+        self._log = WorkerLog(self._name, log_file(settings, "mcp", self._name), reading, secrets_of(settings))
         with open(writing, "w") as errors:
-            async with stdio_client(parameters, errors) as streams:
+            if sys.platform == "win32":  # It has no forks or process groups, and the SDK uses a job object.
+                process = stdio_client(server, errors)
+            else:
+                process = run_server(server, writing, self._log, largest_message(settings.limits.result_mb))
+            async with process as streams:
                 errors.close()
                 yield streams
 
     @asynccontextmanager
     async def _on_http(self, url: str) -> AsyncIterator[Any]:
         self._refusal = ""
-        largest_event = int((2 * self._settings().limits.result_mb + 1) * MEGABYTE)  # Text, and structure too.
+        settings = self._settings()
+        expand = settings.variables.expand
         client = httpx2.AsyncClient(
-            headers={name: value.strip() for name, value in expand_variables(self._config.headers).items()},
+            headers={name: value.strip() for name, value in expand(self._config.headers).items()},
             timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None, pool=None),
-            event_hooks={"response": [self._note_status]},
+            event_hooks={"response": [self._note_status, self._bound]},
         )
-        transport = streamable_http_client(expand_variables(url), http_client=client, max_sse_event_size=largest_event)
+        client.headers["Accept-Encoding"] = "identity"  # The limit counts bytes as they arrive.
+        largest = largest_message(settings.limits.result_mb)
+        transport = streamable_http_client(expand(url), http_client=client, max_sse_event_size=largest)
         async with client, transport as streams:
             yield streams
 
@@ -120,21 +129,29 @@ class Endpoint:
             refused = response.is_error and response.status_code != httpx2.codes.BAD_REQUEST
             self._refusal = f"{response.status_code} {response.reason_phrase}" if refused else ""
 
-    def _variables(self) -> list[str]:
-        return re.findall(r"\$\{(\w+)\}", repr(self._config))
+    async def _bound(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST" and isinstance(response.stream, httpx2.AsyncByteStream):
+            response.stream = _BoundedBody(response.stream, largest_message(self._settings().limits.result_mb))
 
-    def _redact(self, text: str) -> str:
-        config = self._config
-        labels = {f"${{{name}}}": f"${{{name}}}" for name in self._variables()}
-        for name, value in (config.env | config.headers | {"url": config.url or ""}).items():
-            labels.setdefault(value, f"<{name}>")
-        for value in config.headers.values():
-            labels.setdefault(value.partition(" ")[2], "<credentials>")  # What follows `Bearer`.
-        secrets = {expand_variables(value).strip(): label for value, label in labels.items()}
-        for secret in sorted(secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, secrets[secret])
-        return text
+
+class _BoundedBody(httpx2.AsyncByteStream):
+    def __init__(self, body: httpx2.AsyncByteStream, limit: int) -> None:
+        self._body = body
+        self._left = limit
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._body:
+            self._left -= len(chunk)
+            if self._left < 0:
+                raise _TooLargeError(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+class _TooLargeError(httpx2.SSEError, httpx2.StreamError):
+    """These are the errors for which the SDK fails one request, on an event stream and in a plain body."""
 
 
 def _out_of_spans(incoming: Any) -> Any:
