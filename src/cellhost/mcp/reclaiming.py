@@ -48,13 +48,13 @@ class Reclaimer:
 
         return watched
 
-    async def middleware(self, context: ServerRequestContext[Any, Any], call_next: CallNext) -> HandlerResult:
-        result = await call_next(context)
-        if context.method == "tools/call" and context.request and isinstance(result, dict):
+    async def middleware(self, ctx: ServerRequestContext[Any, Any], call_next: CallNext) -> HandlerResult:
+        result = await call_next(ctx)
+        if ctx.method == "tools/call" and ctx.request and isinstance(result, dict):
             content = result.get("content", [])
-            if max(int(context.request.headers.get("content-length", 0)), _size_of(content)) > _LARGE:
-                parts = [content, result.get("structuredContent"), (context.params or {}).get("arguments")]
-                context.request.scope[_ENDED].add_done_callback(lambda _: self._release(parts))
+            if max(int(ctx.request.headers.get("content-length", 0)), _size_of(content)) > _LARGE:
+                parts = [content, result.get("structuredContent"), (ctx.params or {}).get("arguments")]
+                ctx.request.scope[_ENDED].add_done_callback(lambda _: self._release(parts))
         return result
 
     def _release(self, parts: list[Any]) -> None:
