@@ -18,7 +18,7 @@ Result = dict[str, Any]
 
 
 class CellhostError(Exception):
-    """A fault that the user can mend. Its message says how, so it needs no traceback."""
+    """A fault that the user can fix. Its message says how, so it needs no traceback."""
 
 
 class SettingsError(CellhostError):

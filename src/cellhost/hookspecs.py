@@ -34,7 +34,8 @@ def cellhost_discover(settings: Settings, host: "Host", changed: frozenset[Path]
 
     Called at start and at each reload, so it must be quick. `changed` holds the paths that caused the
     reload, and is None when anything may have changed. A plugin that learns of a change calls
-    `host.reload([])` from a thread of its own. If it raises, its last sources stay.
+    `host.reload([])` from a thread of its own. If it raises, its last sources stay. It runs under no lock, on
+    the thread that reloads, so two calls may overlap.
     """
 
 
@@ -84,7 +85,11 @@ def cellhost_before_call(call: Call) -> Result | None:
 
 @hookspec(firstresult=True)
 def cellhost_after_call(call: Call, result: Result) -> Result | None:
-    """Called with every call's result, failures too. A result given here replaces it."""
+    """Called with every call's result, failures too. A result given here replaces it, and so does an exception.
+
+    Every implementation is called, each with the result as the last one left it. Wrappers come after the rest,
+    the outermost last, and get that result both as `result` and from their `yield`.
+    """
 
 
 @hookspec(firstresult=True)
@@ -104,9 +109,9 @@ def cellhost_model_replied(exchange: ModelExchange) -> None:
 
 @hookspec
 def cellhost_registry_changed(host: "Host", change: RegistryChange) -> None:
-    """Called after each new version of the registry, in order. It mustn't wait for a reload."""
+    """Called after each new version of the registry, in order."""
 
 
 @hookspec
 def cellhost_close(host: "Host") -> None:
-    """Called once when the host closes, after its workers have stopped."""
+    """Called once when the host closes, after its workers have stopped, in each process that has used it."""

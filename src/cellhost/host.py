@@ -3,55 +3,37 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import msgspec
 from msgspec.structs import replace
 
-from cellhost.calls import inference
 from cellhost.calls.arguments import Arguments
-from cellhost.calls.background import Background
-from cellhost.calls.dispatcher import Dispatcher
 from cellhost.cell import running
-from cellhost.discovery.builtin import BuiltinDiscovery
-from cellhost.discovery.distributions import PLUGINS, Installed, installed
-from cellhost.discovery.folder import FolderDiscovery
-from cellhost.discovery.packages import PackageDiscovery
 from cellhost.errors import CellhostError, Result
-from cellhost.mcp.discovery import McpDiscovery
-from cellhost.models.plugins import OpenAIPlugin
-from cellhost.plugins import PluginInfo, Plugins
-from cellhost.pool.supervisor import Supervisor
+from cellhost.plugins import PluginInfo
 from cellhost.records.calls import Answer, Approval, Approver, Call, Cancellation
 from cellhost.records.models import ModelExchange
 from cellhost.records.policies import Grant
 from cellhost.records.results import Progress
-from cellhost.records.sources import CellInfo, LoadError, RegistryChange, Source
-from cellhost.registry.bookkeeping import Bookkeeper
-from cellhost.registry.registry import Registry
+from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.registry.snapshot import Snapshot
 from cellhost.registry.unmatched_names import unmatched_names
-from cellhost.sandbox import command
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.fallback import offer_process_backend
-from cellhost.sandbox.forked import ForkServer
-from cellhost.schema import commands, tool
+from cellhost.services import Listener, Services
 from cellhost.settings import grants
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.model import ModelSettings, Settings
+from cellhost.system import forks
 from cellhost.system.cache import Cache
-from cellhost.system.environment import Environment, cellhost_stamp, python_path
+from cellhost.system.environment import cellhost_stamp, python_path
+from cellhost.system.secrets import Secrets
 
 if TYPE_CHECKING:
     from cellhost.agent import AgentLoop
     from cellhost.models import Model
-    from cellhost.registry.watcher import Watcher
-
-_MAX_THREADS = 1024
-_BATCH_SECONDS = 0.2
-"""How long the watcher waits for the loads of one save, so that they make one version."""
 
 logging.getLogger("cellhost").addHandler(logging.NullHandler())
 
@@ -63,6 +45,7 @@ class CallOptions(TypedDict, total=False):
     platform_context: Mapping[str, Any] | None
     allowed_tools: Iterable[str] | None
     on_progress: Callable[[Progress], object] | None
+    on_start: Callable[[], object] | None
     approve: Approver | None
     cancellation: Cancellation | None
     parent: "AgentLoop | None"
@@ -70,6 +53,8 @@ class CallOptions(TypedDict, total=False):
 
 class Host:
     """The tools of one home. It is thread-safe, and any number can live in one process.
+
+    After a fork, each process that uses the host gets workers and cells of its own.
 
     Args:
         home: The folder with settings.yaml and components/. A home that is named is trusted. By default
@@ -99,17 +84,19 @@ class Host:
         self._approve = approve
         self._settings = LiveSettings(self.home, home is not None, approve or (lambda approval: None))
         self._cache = Cache(self.settings.state_dir / "cache" / "descriptions", cellhost_stamp(), read=cache)
-        self._plugins = self._load_plugins(plugins)
-        self._threads = ThreadPoolExecutor(_MAX_THREADS, "cellhost")
-        self._supervisor = Supervisor(self._threads)
-        self._registry = Registry(self, self._settings, self._plugins, self._supervisor, self._cache)
-        self._dispatcher = Dispatcher(self._registry, self._settings, self._plugins, self._threads)
-        self._bookkeeper = Bookkeeper(self._registry, self._settings, self._cache)
-        self.subscribe(self._bookkeeper.schedule)
-        self._background = Background(self)
-        self._watcher: Watcher | None = None
+        self._plugins = tuple(plugins)
+        self._watch = watch
+        self._listeners: list[Listener] = []
+        self._closed = False
+        self._ancestors: list[Services] = []
+        """Those of the processes that this one was forked from. They are kept, so that nothing finalises them."""
+        self._made = [services := self._new_services()]
+        """The first is this process's. Threads of a fork may race to make one."""
+        self._started: Services | None = services
+        forks.in_child(self._forked)
         try:
-            self._start(watch, on_loading)
+            services.start(watch, on_loading)
+            offer_process_backend(self)
         except BaseException:
             self.close()
             raise
@@ -117,7 +104,7 @@ class Host:
     @property
     def version(self) -> int:
         """Rises by one with each change to the tools or the errors."""
-        return self._registry.snapshot.version
+        return self._services.registry.snapshot.version
 
     @property
     def settings(self) -> Settings:
@@ -125,56 +112,61 @@ class Host:
         return self._settings.current
 
     @property
+    def secrets(self) -> Secrets:
+        """Every secret that the host has handed out. Its `mask` hides them in text or JSON data."""
+        return self._settings.secrets
+
+    @property
     def snapshot(self) -> Snapshot:
         """The registry as it stands, for cellhost's own front ends. It is not part of the public API."""
-        return self._registry.snapshot
+        return self._services.registry.snapshot
 
     def tools(self) -> list[dict[str, Any]]:
         """Chat-completions tool definitions, in a stable order. The caller may change its copy."""
-        definitions: list[dict[str, Any]] = msgspec.json.decode(self._registry.snapshot.definitions_json)
+        definitions: list[dict[str, Any]] = msgspec.json.decode(self._services.registry.snapshot.definitions_json)
         return definitions
 
     def cells(self) -> dict[str, CellInfo]:
         """Every served cell by tool name, including those that wait for credentials."""
-        return {name: tool.info for name, tool in self._registry.snapshot.tools.items()}
+        return {name: tool.info for name, tool in self._services.registry.snapshot.tools.items()}
 
     def errors(self) -> list[LoadError]:
-        return list(self._registry.snapshot.errors)
+        return list(self._services.registry.snapshot.errors)
 
     def warnings(self) -> list[str]:
         """The names in the settings that match nothing."""
-        plugins = (plugin.name for plugin in self._plugins.infos)
-        return list(unmatched_names(self.settings, self._registry.loaded_cells(), self.sources(), plugins))
+        plugins = (plugin.name for plugin in self._services.plugins.infos)
+        return list(unmatched_names(self.settings, self._services.registry.loaded_cells(), self.sources(), plugins))
 
     def plugins(self) -> list[PluginInfo]:
-        return list(self._plugins.infos)
+        return list(self._services.plugins.infos)
 
     def call(self, tool: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Result:
         """Call a tool with a dict, or with the JSON text that a model wrote. A failure is a result."""
-        return self._dispatcher.run(self._new_call(tool, **options), arguments)
+        return self._services.dispatcher.run(self._new_call(tool, **options), arguments)
 
     async def acall(self, tool: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Result:
         """`call` for asyncio. Cancelling it stops the command."""
-        return await self._dispatcher.arun(self._new_call(tool, **options), arguments)
+        return await self._services.dispatcher.arun(self._new_call(tool, **options), arguments)
 
     def reload(self, paths: Iterable[str | os.PathLike[str]] | None = None) -> None:
         """Return once the registry matches the disk. `paths`, relative to the home, narrows what is read."""
         if paths is None:
             self.python_path = python_path()
-        self._registry.sync(None if paths is None else [self.home / path for path in paths])
+        self._services.registry.sync(None if paths is None else [self.home / path for path in paths])
         if paths is None:
-            self._bookkeeper.flush()
+            self._services.bookkeeper.flush()
 
     def wait_for_sources(self, seconds: float = 10, *, tool: str | None = None) -> None:
         """Wait for MCP servers that are still on their first connection: all, or those that may have `tool`."""
-        self._registry.wait_for_sources(seconds, tool)
+        self._services.registry.wait_for_sources(seconds, tool)
 
     def grant(self, source_name: str, grant: Grant, *, remember: bool = False) -> None:
         """Widen a source's rights until the host closes, or with `remember` in settings.yaml.
 
         This asks nobody, so call it only on a person's word.
         """
-        self._registry.check_grant(grant)
+        self._services.registry.check_grant(grant)
         if remember:
             from cellhost.settings.editing import edit_settings
 
@@ -185,56 +177,54 @@ class Host:
 
     def sources(self) -> list[Source]:
         """Every source that the host tries to load, whether it has loaded or not."""
-        return self._registry.sources()
+        return self._services.registry.sources()
 
-    def subscribe(self, listener: Callable[[RegistryChange], object]) -> Callable[[], None]:
-        """Call `listener` after each change, on the thread that made it. Gives a way to unsubscribe."""
-        self._registry.listeners.append(listener)
-        return lambda: self._registry.listeners.remove(listener)
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Call `listener` after each change, in order and under no lock. Gives a way to unsubscribe."""
+        _ = self._services  # A fork begins to watch.
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
 
     def ask(self, approval: Approval, call: Call | None = None) -> Answer | None:
         """Ask a person: by the caller's way, else the host's, else a plugin's. None if nobody can be asked."""
+        mask = self.secrets.mask
+        approval = replace(approval, question=mask(approval.question), remedy=mask(approval.remedy))
         if call:
             approval = replace(approval, tool=call.tool, session_id=call.session_id)
         for approver in (call and call.approve, self._approve):
             if approver and (answer := approver(approval)) is not None:
                 return _checked(answer)
-        answer = self._plugins.hook.cellhost_approve(approval=approval)
+        answer = self._services.plugins.hook.cellhost_approve(approval=approval)
         return None if answer is None else _checked(answer)
 
     def open_model(self, settings: ModelSettings, client: object, options: Mapping[str, Any]) -> "Model | None":
         """Ask the plugins for a model. Agent loops call this."""
-        model: Model | None = self._plugins.hook.cellhost_open_model(
+        model: Model | None = self._services.plugins.hook.cellhost_open_model(
             settings=settings, client=client, options=options, variables=self.settings.variables
         )
         return model
 
     def notify_model_replied(self, exchange: ModelExchange) -> None:
         """Tell the plugins of a request to a model. Agent loops call this."""
-        if self._plugins.implements("cellhost_model_replied"):
-            self._plugins.notify("cellhost_model_replied", exchange=exchange)
+        if self._services.plugins.implements("cellhost_model_replied"):
+            self._services.plugins.notify("cellhost_model_replied", exchange=exchange)
 
     def open_sandbox(self, source: Source) -> Sandbox:
         """The sandbox that this source gets if it isn't trusted, with the grants of its name."""
-        return self._registry.open_sandbox(source)
+        return self._services.registry.open_sandbox(source)
 
-    def start_background(self) -> None:
-        """Start the cells' background work, such as scheduled tasks. It goes on until the host closes."""
-        self.subscribe(self._background.update)
-        self._background.update()
+    def start_background(self, agent: "AgentLoop | None" = None) -> None:
+        """Start the cells' background work, such as scheduled tasks, in this process until the host closes.
+
+        `agent` lends its client to the scheduled tasks that were made with one like it.
+        """
+        self._services.background.start(lambda tool: Call(host=self, tool=tool, parent=agent))
 
     def close(self) -> None:
-        """Stop watching, and stop every worker. A confined command that is still running is killed."""
-        if self._registry.snapshot.closed:
-            return
-        if self._watcher:
-            self._watcher.stop()
-        self._background.stop()
-        self._bookkeeper.flush()
-        self._registry.close()
-        self._supervisor.close()
-        self._plugins.notify("cellhost_close", host=self)
-        self._threads.shutdown(wait=False)
+        """Stop watching, and stop this process's workers. A confined command that is still running is killed."""
+        self._closed = True
+        for services in self._made[:1]:
+            services.close()
 
     def __enter__(self) -> Self:
         return self
@@ -242,39 +232,35 @@ class Host:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _load_plugins(self, given: Iterable[object]) -> Plugins:
-        defaults = {
-            "builtin-cells": BuiltinDiscovery(self._cache),
-            "folder": FolderDiscovery(self._cache),
-            "entry-points": PackageDiscovery(self._installed),
-            "mcp": McpDiscovery(),
-            "fork-server": ForkServer(),
-            "process": command,
-            "command-schema": commands,
-            "flat-tool": tool,
-            "inference": inference,
-            "chat": OpenAIPlugin("chat"),
-            "responses": OpenAIPlugin("responses"),
-        }
-        entries = [entry for entry in self._installed().entries if entry.group == PLUGINS]
-        return Plugins(defaults, entries, given, self.settings.blocked_plugins)
+    @property
+    def _services(self) -> Services:
+        return self._started or self._start_in_fork()
 
-    def _installed(self) -> Installed:
-        return installed(Environment.at(self.python_path), self._cache)
+    def _new_services(self) -> Services:
+        parent = self._ancestors[-1] if self._ancestors else None
+        return Services(self, self._settings, self._cache, self._plugins, self._listeners, parent)
 
-    def _start(self, watch: bool, on_loading: Callable[[int, int], object] | None) -> None:
-        if watch:  # It starts first, so that nothing saved during the first load is missed.
-            from cellhost.registry.watcher import Watcher
+    def _forked(self) -> None:
+        """The threads are gone, their locks may be held, and the workers are the parent's."""
+        self._ancestors += self._made[:1]
+        self._made, self._started = [], None
 
-            self._watcher = Watcher(
-                self.settings,
-                lambda paths: self._registry.sync(paths, _BATCH_SECONDS),
-                self._registry.outside_paths,
-            )
-        self._registry.sync(on_progress=on_loading)
-        offer_process_backend(self)
-        if self._watcher:
-            self._watcher.start()
+    def _start_in_fork(self) -> Services:
+        if self._closed and not self._made:
+            self._started = services = self._new_services()
+            services.registry.close()
+            return services
+        made = self._made
+        if not made:
+            made.append(self._new_services())
+        try:
+            if made[0].start(self._watch):
+                self._started = made[0]
+        except BaseException:
+            self._made = []
+            made[0].close()
+            raise
+        return made[0]
 
     def _new_call(
         self,
@@ -284,6 +270,7 @@ class Host:
         platform_context: Mapping[str, Any] | None = None,
         allowed_tools: Iterable[str] | None = None,
         on_progress: Callable[[Progress], object] | None = None,
+        on_start: Callable[[], object] | None = None,
         approve: Approver | None = None,
         cancellation: Cancellation | None = None,
         parent: "AgentLoop | None" = None,
@@ -299,6 +286,7 @@ class Host:
             platform_context=None if platform_context is None else dict(platform_context),
             allowed_tools=allowed,
             on_progress=on_progress,
+            on_start=on_start,
             approve=approve,
             cancellation=cancellation or Cancellation(),
             parent=parent,

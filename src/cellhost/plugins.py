@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pluggy
@@ -74,6 +75,22 @@ class Plugins:
             )
             for item in plain
         }
+
+    def one_by_one(self, hook: str) -> list[pluggy.HookCaller]:
+        """A caller for each implementation, in the order in which they finish, for a hook that passes `result` on.
+
+        A wrapper comes after all that it would wrap, and its `yield` gives it the result so far.
+        """
+        first_to_last = getattr(self.hook, hook).get_hookimpls()[::-1]
+        wrappers = [item for item in first_to_last if item.wrapper or item.hookwrapper]
+        callers = []
+        for item in [item for item in first_to_last if item not in wrappers] + wrappers[::-1]:
+            manager = pluggy.PluginManager("cellhost")
+            manager.add_hookspecs(hookspecs)
+            for function in [item.function, *([hookspecs.hookimpl(lambda result: result)] if item in wrappers else [])]:
+                manager.register(SimpleNamespace(**{hook: function}))
+            callers.append(getattr(manager.hook, hook))
+        return callers
 
     def blame(self, error: BaseException) -> str:
         """An exception from a hook, in words that name the plugin which raised it."""

@@ -159,7 +159,7 @@ def test_an_allow_list(host):
         ("(1, 'a')", {"result": [1, "a"]}),
         ("{datetime.datetime(2027, 1, 2): decimal.Decimal('1.10')}", {"2027-01-02T00:00:00": "1.10"}),
         ("{(1, 2): pathlib.Path('a'), None: 1j}", {"(1, 2)": "a", "None": "1j"}),
-        ("[math.inf, None, math.nan]", {"result": ["inf", None, "nan"]}),
+        ("[math.inf, None, math.nan]", {"result": ["inf", None, None]}),
         ("'a\\udc80'", {"result": "a?"}),
         ("(n for n in range(2))", {"result": [0, 1]}),
         ("[{'a': 1}.keys(), range(2), collections.deque('a')]", {"result": [["a"], [0, 1], ["a"]]}),

@@ -1,4 +1,4 @@
-"""The life and death of the keeper, the server and their workers."""
+"""The life and death of the reaper, the server and their workers."""
 
 import os
 import shutil
@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from cellhost.worker.linux import folders, processes
-from cellhost.worker.linux.family import MAX_PROCESSES
-from cellhost.worker.linux.order import SPARES
+from cellhost.worker.linux.messages import SPARES
+from cellhost.worker.linux.process_tree import MAX_PROCESSES
 from support import wait_until
 from support.confine import RUNNER, run
 
@@ -36,7 +36,7 @@ def host(home):
     return home.host()
 
 
-@pytest.mark.parametrize("victim", ["server", "keeper"])
+@pytest.mark.parametrize("victim", ["server", "reaper"])
 def test_when_one_dies_the_call_fails_nothing_is_left_and_the_next_call_works(home, host, victim):
     daemon = run(host, DAEMON)
     worker, server, temp = run(host, "value = os.getpid(), os.getppid(), os.environ['TMPDIR']")
@@ -75,9 +75,9 @@ def test_workers_start_again_after_the_temp_folders_are_cleaned_away(host):
 def test_closing_leaves_no_process_and_no_folder(host):
     daemon = run(host, DAEMON)
     worker, server, temp = run(host, "value = os.getpid(), os.getppid(), os.environ['TMPDIR']")
-    keeper = parent(server)
+    reaper = parent(server)
     host.close()
-    assert not any(map(is_running, (daemon, worker, server, keeper)))
+    assert not any(map(is_running, (daemon, worker, server, reaper)))
     assert not Path(temp).parent.exists()
 
 
@@ -194,13 +194,13 @@ def test_a_fork_bomb_is_held_at_the_cap_while_other_cells_work(home):
     worker = run(host, code)
     wait_until((home.path / "workspace/refused").exists)
 
-    def family():
+    def tree():
         return [pid for pid in processes.everyone() if processes.ask(os.getsid, pid) == worker]
 
-    assert len(family()) <= MAX_PROCESSES
+    assert len(tree()) <= MAX_PROCESSES
     assert run(host, "value = subprocess.call(['true'])", cell="other") == 0
     host.call("runner", {"code": "import os; os._exit(1)"})
-    wait_until(lambda: not family())
+    wait_until(lambda: not tree())
 
 
 @pytest.mark.parametrize(

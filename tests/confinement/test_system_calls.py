@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from cellhost.sandbox.forked import ForkServer, landlock_abi
-from cellhost.worker.linux import filters, kernel, landlock, rehearsal, seccomp
+from cellhost.worker.linux import filters, kernel, landlock, seccomp, warm_up
 from support.confine import RUNNER, run
 
 
@@ -224,15 +224,15 @@ def test_the_high_half_of_an_int_argument_hides_nothing():
     assert verdict(filters.syscall_filter(), own, kernel.NUMBERS["ioctl"], 0, typing) == seccomp.fail(1)
 
 
-def test_the_rehearsed_cell_loads(monkeypatch):
+def test_the_warm_up_cell_loads(monkeypatch):
     sent = []
-    monkeypatch.setattr(rehearsal, "to_json", lambda value: sent.append(value) or msgspec.json.encode(value))
-    rehearsal.rehearse(rehearsal.VARIED)
+    monkeypatch.setattr(warm_up, "to_json", lambda value: sent.append(value) or msgspec.json.encode(value))
+    warm_up.warm_up(warm_up.VARIED)
     (cell,) = sent[-1].cells
     assert (len(cell.commands[0].parameters), cell.warnings) == (5, ())
 
 
-def test_rehearsals_leave_no_audit_hook_in_a_worker(host):
+def test_warming_up_leaves_no_audit_hook_in_a_worker(host):
     code = """
     import gc
     from cellhost.worker.refusals import Refusals

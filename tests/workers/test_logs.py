@@ -51,7 +51,7 @@ def test_output_cannot_drive_the_terminal_or_break_the_reader(forked, caplog):
     caplog.set_level(logging.INFO, "cellhost.cells")
     host = forked.start()
     result = forked.run(r"""os.write(2, b'\x1b[2J\xff\n\x1e[1e99,"a"]\n\x1e\xff\nend'); os._exit(1)""")
-    wait_until(lambda: kept(host).endswith("end\n"))
+    wait_until(lambda: "end\n" in kept(host))
     assert result["stderr"].endswith("end")
     assert "\x1b" not in kept(host) + result["stderr"] + "".join(message for _, message in heard(caplog))
 

@@ -16,7 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cellhost import Call, CallError
-from cellhost.records.values import check_nesting, to_json
+from cellhost.records.sizes import check_nesting
+from cellhost.records.values import to_json
+from cellhost.sandbox.folders import FolderCheck
 from cellhost.sandbox.remote import RemoteWorker
 from cellhost.worker.channel import Channel, FrameTooLargeError
 
@@ -96,7 +98,9 @@ def test_any_bytes_from_a_worker_give_a_result_or_a_call_error(forked):
         with tempfile.TemporaryFile(buffering=0) as output, open(os.devnull, "wb") as nothing:
             output.write(b"".join(parts))
             output.seek(0)
-            worker = Recording(cell.source, cell.policy, None, (output.fileno(), nothing.fileno(), log))
+            worker = Recording(
+                cell.source, cell.policy, None, (output.fileno(), nothing.fileno(), log), FolderCheck([])
+            )
             with contextlib.suppress(CallError):
                 if describing:
                     assert isinstance(worker.describe().cells, tuple)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from cellhost.errors import CallError, shorten
-from cellhost.records import values
+from cellhost.records import sizes, values
 from cellhost.records.policies import Limits
 
 Arguments = Mapping[str, Any] | str | bytes | None
@@ -22,12 +22,12 @@ def read_arguments(given: Arguments, limits: Limits) -> dict[str, Any]:
             text = given.encode(errors="replace")
         else:
             text = given if isinstance(given, bytes) else values.to_json(given)
-        values.check_size(_WHAT, len(text), limits.arguments_mb, "arguments_mb")
+        sizes.check_size(_WHAT, len(text), limits.arguments_mb, "arguments_mb")
         arguments = _decode(text) if text and not text.isspace() else None
         if isinstance(arguments, str):  # Some servers encode the text twice.
             arguments = _decode(arguments) if arguments.strip() else None
     except RecursionError:
-        raise values.too_deep(_WHAT, limits.nesting) from None
+        raise sizes.too_deep(_WHAT, limits.nesting) from None
     except (msgspec.DecodeError, UnicodeError) as error:
         reason = str(error).removeprefix("JSON is malformed: ")
         raise CallError("invalid_arguments", f"{_WHAT} aren't valid JSON ({reason}). Send one whole object.") from None
@@ -36,5 +36,5 @@ def read_arguments(given: Arguments, limits: Limits) -> dict[str, Any]:
     if not isinstance(arguments, dict):
         shown = shorten(text[:200].decode(errors="replace"))
         raise CallError("invalid_arguments", f"{_WHAT} must be a JSON object with named values, not {shown}.")
-    values.check_nesting(_WHAT, arguments, text, limits.nesting)
+    sizes.check_nesting(_WHAT, arguments, text, limits.nesting)
     return arguments

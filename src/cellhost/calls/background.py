@@ -2,54 +2,63 @@
 
 import logging
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from cellhost.errors import CallError
-from cellhost.pool.runners import Runner, Turn
+from cellhost.pool.base import Runner
 from cellhost.records.calls import Call
 from cellhost.records.specs import BACKGROUND
-
-if TYPE_CHECKING:
-    from cellhost.host import Host
+from cellhost.registry.registry import Registry
+from cellhost.system.secrets import Secrets
 
 _STOP_SECONDS = 5
 _log = logging.getLogger("cellhost")
 
 
 class Background:
-    def __init__(self, host: "Host") -> None:
-        self._host = host
+    def __init__(self, registry: Registry, secrets: Secrets) -> None:
+        self._registry = registry
+        self._secrets = secrets
         self._lock = threading.Lock()
         self._running: dict[Runner, tuple[Call, threading.Thread]] = {}
-        self._stopped = False
+        self._new_call: Callable[[str], Call] | None = None
+
+    def start(self, new_call: Callable[[str], Call]) -> None:
+        """`new_call` makes the call under which the tool of a given name does its work."""
+        self._new_call = new_call
+        self.update()
 
     def update(self, *_: object) -> None:
         with self._lock:
-            tools = () if self._stopped else self._host.snapshot.offered.values()
+            new_call, tools = self._new_call, self._registry.snapshot.offered.values() if self._new_call else ()
             wanted = {
                 tool.runner: tool.info for tool in tools if tool.info.spec.background and tool.info.policy.trusted
             }
-            for runner in self._running.keys() - wanted.keys():
-                self._running.pop(runner)[0].cancellation.cancel()
+            ended = [self._running.pop(runner)[0] for runner in self._running.keys() - wanted.keys()]
             for runner in wanted.keys() - self._running.keys():
-                call = Call(host=self._host, tool=wanted[runner].name, command=BACKGROUND)
-                if turn := runner.enter(call):
-                    thread = threading.Thread(target=_run, args=(call, turn), name=f"cellhost-{call.tool}", daemon=True)
-                    self._running[runner] = (call, thread)
-                    thread.start()
+                assert new_call
+                call = new_call(wanted[runner].name)
+                call.command = BACKGROUND
+                thread = threading.Thread(target=self._run, args=(runner, call), name=f"cellhost-{call.tool}")
+                thread.daemon = True
+                thread.start()
+                self._running[runner] = (call, thread)
+        for call in ended:
+            call.cancellation.cancel()
 
     def stop(self) -> None:
         with self._lock:
-            self._stopped = True
+            self._new_call = None
             threads = [thread for _, thread in self._running.values()]
         self.update()
         for thread in threads:
-            thread.join(_STOP_SECONDS)
+            if thread is not threading.current_thread():
+                thread.join(_STOP_SECONDS)
 
-
-def _run(call: Call, turn: Turn) -> None:
-    try:
-        turn.run()
-    except CallError as error:
-        if not call.cancellation.cancelled:
-            _log.error("%s stopped its background work: %s\n%s", call.tool, error, error.details.get("traceback", ""))
+    def _run(self, runner: Runner, call: Call) -> None:
+        try:
+            runner(call).join_and_run()
+        except CallError as error:
+            if not call.cancellation.cancelled:
+                reason = self._secrets.mask(f"{error}\n{error.details.get('traceback', '')}")
+                _log.error("%s stopped its background work: %s", call.tool, reason)

@@ -1,93 +1,98 @@
 """Takes a call through its stages. A failure at any of them is a result, never an exception."""
 
-import contextvars
 import logging
+import traceback
 import types
 from collections.abc import Callable, Generator
-from concurrent.futures import Executor
-from itertools import islice
-from typing import TypeVar
+from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
+from cellhost.calls.approvals import Approvals
 from cellhost.calls.arguments import Arguments, read_arguments
+from cellhost.calls.context import ContextGuard
+from cellhost.calls.execution import Execution
 from cellhost.calls.help import help_for
-from cellhost.calls.refusal import after_refusal
+from cellhost.calls.lookup import bring_tool, find_tool
+from cellhost.calls.waiting import Blocking, OnEventLoop, Waiter
 from cellhost.cell import CommandNotFoundError, clean_command_name
-from cellhost.errors import CallError, Result, did_you_mean, shorten
+from cellhost.errors import CallError, Result
 from cellhost.plugins import Plugins
-from cellhost.pool.runners import Turn
-from cellhost.records.calls import Approval, Call, Cancellation, cancelled
+from cellhost.pool.threads import Threads
+from cellhost.records.calls import Call, Cancellation, cancelled
+from cellhost.records.results import Progress
 from cellhost.records.values import to_json
 from cellhost.registry.registry import Registry
-from cellhost.registry.snapshot import Snapshot, Tool
+from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import RefusedError
+from cellhost.sandbox.log import CellLog
 from cellhost.schema.tool import HELP
 from cellhost.settings.live import LiveSettings
-from cellhost.settings.naming import needs_approval
 
-_Value = TypeVar("_Value")
-_CONNECT_SECONDS = 10
+_CELLS_FAULTS = ("exception", "crashed", "timeout")
+_BLOCKING = Blocking()
 _log = logging.getLogger("cellhost")
 
 
 class Dispatcher:
-    def __init__(self, registry: Registry, settings: LiveSettings, plugins: Plugins, threads: Executor) -> None:
+    def __init__(self, registry: Registry, settings: LiveSettings, plugins: Plugins, threads: Threads) -> None:
         self._registry = registry
         self._settings = settings
         self._plugins = plugins
-        self._threads = threads
+        self._mask = settings.secrets.mask
+        self._approvals = Approvals(registry, settings)
+        self._context = ContextGuard(registry.authorship)
+        self._on_event_loop = OnEventLoop(threads)
         self._has_before = plugins.implements("cellhost_before_call")
-        self._has_after = plugins.implements("cellhost_after_call")
+        self._after_call = plugins.one_by_one("cellhost_after_call")
 
     def run(self, call: Call, arguments: Arguments) -> Result:
-        tool = None
         try:
-            if self._registry.pending and self._registry.may_bring(call.tool):
-                self._registry.wait_for_sources(_CONNECT_SECONDS, call.tool)
-            tool = self._prepare(call, arguments)
-            result = self._answer_early(tool, call)
-            if result is None:
-                result = self._approve_and_run(tool, call)
-        except Exception as error:
-            result = self._failure(error)
-        except BaseException:
-            self._finish(tool, call, cancelled().result)
-            raise
-        return self._finish(tool, call, result)
+            self._dispatch(call, arguments, _BLOCKING).send(None)
+        except StopIteration as done:
+            result: Result = done.value
+        return result
 
     async def arun(self, call: Call, arguments: Arguments) -> Result:
         await _let_others_run()
-        tool = None
-        try:
-            if self._registry.pending and self._registry.may_bring(call.tool):
-                await self._in_thread(call, self._registry.wait_for_sources, _CONNECT_SECONDS, call.tool)
-            tool = self._prepare(call, arguments)
-            result = self._answer_early(tool, call)
-            if result is None:
-                result = await self._arun_command(tool, call)
-        except Exception as error:
-            result = self._failure(error)
-        except BaseException:
-            self._finish(tool, call, cancelled().result)
-            raise
-        return self._finish(tool, call, result)
-
-    async def _arun_command(self, tool: Tool, call: Call) -> Result:
         # Cancelling this task must stop this call alone, though its caller's token may be shared.
         shared, call.cancellation = call.cancellation, Cancellation()
-        shared.add_callback(call.cancellation.cancel)
         try:
-            if self._needs_approval(tool, call):
-                return await self._in_thread(call, self._approve_and_run, tool, call)
-            turn = self._enter(tool, call)
-            return turn.run() if turn.answers_at_once() else await self._in_thread(call, self._run, tool, call, turn)
+            shared.add_callback(call.cancellation.cancel)
+            return await self._dispatch(call, arguments, self._on_event_loop)
+        except BaseException:
+            call.cancellation.cancel()
+            raise
         finally:
             shared.remove_callback(call.cancellation.cancel)
 
+    async def _dispatch(self, call: Call, arguments: Arguments, waiter: Waiter) -> Result:
+        tool = execution = None
+        try:
+            if call.on_progress:
+                call.on_progress = partial(self._tell_progress, call.on_progress)
+            if call.tool not in self._registry.snapshot.tools:
+                await bring_tool(self._registry, call, waiter)
+            tool = self._prepare(call, arguments)
+            if (result := self._answer_early(tool, call)) is None:
+                execution = Execution(self._registry, self._approvals, self._context, tool, call, waiter)
+                try:
+                    result = await execution.run()
+                except RefusedError as error:
+                    result = await execution.after_refusal(error)
+        except Exception as error:
+            result = self._failure(error)
+            if execution and isinstance(error, CallError) and error.error_type in _CELLS_FAULTS:
+                _log_fault(execution.tool, call, result)
+        except BaseException:
+            self._finish(tool, call, cancelled().result)
+            raise
+        return self._finish(execution.tool if execution else tool, call, result)
+
     def _prepare(self, call: Call, given: Arguments) -> Tool:
         """Find the tool, and settle the call's command and arguments."""
-        tool = self._find(call)
+        tool = find_tool(self._registry, call)
         arguments = read_arguments(given, self._settings.current.limits)
         for name in tool.reserved_names:
             arguments.pop(name, None)
@@ -96,33 +101,6 @@ class Dispatcher:
             raise CallError("denied", tool.info.unavailable)
         call.arguments = tool.checker(command).checked(arguments) if command in tool.commands else arguments
         return tool
-
-    def _find(self, call: Call) -> Tool:
-        snapshot = self._registry.snapshot
-        allowed = call.allowed_tools
-        if tool := snapshot.tools.get(call.tool):
-            if allowed is None or call.tool in allowed:
-                return tool
-            raise CallError("denied", f"{call.tool} is not among the tools allowed here.")
-        raise CallError("unknown_tool", self._why_missing(snapshot, call))
-
-    def _why_missing(self, snapshot: Snapshot, call: Call) -> str:
-        """It tells nothing of the tools that the caller may not use."""
-        if snapshot.closed:
-            return "The host is closed."
-        name, allowed = shorten(str(call.tool)), call.allowed_tools
-        if allowed is None or call.tool in allowed:
-            if failure := snapshot.failure_of(call.tool):
-                return f"{name} didn't load: {failure}"
-            if self._registry.is_switched_off(call.tool):
-                return f"{name} is switched off in settings.yaml."
-        names = [other for other in snapshot.tools if allowed is None or other in allowed]
-        message = f"There is no tool {name!r}.{did_you_mean(name, names)}"
-        if snapshot.failures and allowed is None:  # A file's name needn't be its tool's.
-            message += " It may be in a source that didn't load: " + " ".join(
-                shorten(str(error), 300) for error in islice(snapshot.failures.values(), 3)
-            )
-        return message
 
     def _choose_command(self, tool: Tool, arguments: dict[str, object]) -> str:
         named = None if tool.takes_command else arguments.pop("command", None)
@@ -143,62 +121,34 @@ class Dispatcher:
             return dict(msgspec.json.decode(to_json(help_for(tool.info, call.arguments.get("topic")))))
         return result
 
-    def _needs_approval(self, tool: Tool, call: Call) -> bool:
-        return needs_approval(tool.info, tool.commands[call.command], self._settings.current)
-
-    def _approve_and_run(self, tool: Tool, call: Call) -> Result:
-        if self._needs_approval(tool, call):
-            name = f"{call.tool}.{call.command}"
-            question = f"Run {name} with {to_json(call.arguments).decode()}?"
-            remedy = f"The user can run it at a terminal with `cellhost call {name}`."
-            call.require_approval(Approval(kind="command", question=question, remedy=remedy))
-        return self._run(tool, call, self._enter(tool, call))
-
-    def _run(self, tool: Tool, call: Call, turn: Turn) -> Result:
-        try:
-            return turn.run()
-        except RefusedError as error:
-            return after_refusal(self._registry, tool.info, call, error, lambda: self._enter(tool, call).run())
-
-    def _enter(self, tool: Tool, call: Call) -> Turn:
-        """Join the cell's queue. If a reload has just retired this version, join its successor's."""
-        while (turn := tool.runner.enter(call)) is None:
-            tool = self._find(call)
-            if call.command not in tool.commands:
-                raise CommandNotFoundError(call.command, call.tool, tuple(tool.commands))
-            call.arguments = tool.checker(call.command).checked(call.arguments)
-        return turn
-
-    async def _in_thread(self, call: Call, work: Callable[..., _Value], *arguments: object) -> _Value:
-        import asyncio
-
-        future = asyncio.wrap_future(self._threads.submit(contextvars.copy_context().run, work, *arguments))
-        try:
-            # `wait` leaves the work uncancelled. Dropped before it began, it would never give up its turn.
-            await asyncio.wait([future])
-            return future.result()
-        except asyncio.CancelledError:
-            future.add_done_callback(lambda done: done.exception())
-            call.cancellation.cancel()
-            raise
+    def _tell_progress(self, listener: Callable[[Progress], object], progress: Progress) -> None:
+        listener(replace(progress, message=self._mask(progress.message)))
 
     def _failure(self, error: Exception) -> Result:
         if not isinstance(error, CallError):
-            _log.error("A call failed outside its cell", exc_info=error)
+            _log.error("A call failed outside its cell\n%s", self._mask("".join(traceback.format_exception(error))))
             error = CallError("exception", self._plugins.blame(error))
-        return error.result
+        return self._mask(error.result)
 
     def _finish(self, tool: Tool | None, call: Call, result: Result) -> Result:
         tool = tool or self._registry.snapshot.tools.get(call.tool)
         if tool and tool.info.load_error:
             result = result | {"load_error": tool.info.load_error}
-        if self._has_after:
+        result = self._mask(result)
+        for hook in self._after_call:
             try:
-                replacement: Result | None = self._plugins.hook.cellhost_after_call(call=call, result=result)
-            except Exception as error:  # The hook may be there to redact, so the result can't go out as it is.
-                return self._failure(error)
-            return result if replacement is None else replacement
+                replacement = hook(call=call, result=result)
+            except Exception as error:  # The hook may be there to redact, so the result can't go on as it is.
+                replacement = self._failure(error)
+            result = result if replacement is None else replacement
         return result
+
+
+def _log_fault(tool: Tool, call: Call, failure: Result) -> None:
+    text = f"{call.tool}.{call.command} failed ({failure['error_type']}): {failure['error']}"
+    CellLog(call.tool, tool.info.policy.log_file).write(
+        logging.ERROR, f"{text}\n{failure.get('traceback', '')}".strip()
+    )
 
 
 @types.coroutine

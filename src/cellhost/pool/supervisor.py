@@ -3,182 +3,222 @@
 import contextlib
 import logging
 import math
+import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, Future, wait
+from collections.abc import Callable
+from functools import partial
 from time import monotonic
+from typing import Protocol
 
-from cellhost.errors import CallError
-from cellhost.records.specs import CellSpec, Description
-from cellhost.sandbox.base import Sandbox, Worker
+from cellhost.pool.threads import Job, LimitedThreads, Threads
+from cellhost.sandbox.base import Worker
+from cellhost.sandbox.remote import RemoteWorker
+from cellhost.system import deadlines, forks
 
 _INTERRUPT_SECONDS = 0.25
 _CLOSE_SECONDS = 3.0
 _log = logging.getLogger("cellhost")
 
 
+class SlotOwner(Protocol):
+    """A queue of calls. All but `start_worker` is used under the supervisor's lock."""
+
+    slots: list["Slot"]
+
+    def wants_worker(self) -> bool: ...
+    def waiting_since(self) -> float: ...
+    def advance(self) -> None: ...
+    def start_worker(self, slot: "Slot") -> None: ...
+
+
 class Slot:
-    """A place for one worker. Its fields change only under the supervisor's lock."""
+    """One worker's place under `max_workers`. Its fields change only under the supervisor's lock."""
 
-    __slots__ = ("busy", "due", "idle_since", "killed", "worker")
-
-    def __init__(self) -> None:
+    def __init__(self, owner: SlotOwner, threads: Threads) -> None:
+        self.owner = owner
         self.worker: Worker | None = None
-        self.busy = True
+        self.holder: object | None = owner
+        """The call that has the worker, or the owner while it loads."""
+        self.since = 0.0
         self.due = math.inf
-        """When the worker is killed if busy, or stopped if idle."""
-        self.idle_since = 0.0
+        """When the worker is killed if it is held, or stopped if it is idle."""
+        self.dismissed = False
+        """Whether it takes no more calls."""
         self.killed = False
+        self.in_order = LimitedThreads(threads, 1)
+        """For `interrupt`, `kill` and `stop`."""
 
 
 class Supervisor:
-    """One thread sleeps until the nearest deadline, so a call needs no timer and an idle host no CPU."""
+    """Callers only mark slots. All that follows from the marks happens in `_review`, which Ctrl-C can't reach.
 
-    def __init__(self, threads: Executor) -> None:
+    There is one deadline for the nearest of all, so a call needs no timer and an idle host no CPU.
+    """
+
+    def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.max_workers = 1
-        self._threads = threads
-        self._live: set[Slot] = set()
-        self._stopping: set[Future[None]] = set()
-        self._deadlines = threading.Condition(self.lock)
-        self._room = threading.Condition(self.lock)
-        self.wanting_room: deque[tuple[float, Slot]] = deque()
-        """The slots that wait for room under the cap, each with the time at which it began to."""
-        self._next_wake = math.inf
-        self._watching = False
+        self.threads = Threads()
         self.closed = False
+        self.wanting_room: set[SlotOwner] = set()
+        self.crowded_since = math.inf
+        """A worker makes way after its call, unless the next call for it came before this time."""
+        self._max_workers = 1
+        self._slots: set[Slot] = set()
+        self._cleanups: list[tuple[Callable[[], bool], Job]] = []
+        self._stopping: list[object] = []
+        self._changed = threading.Condition(self.lock)
+        self._next_review = math.inf
+        self._deadline: deadlines.Deadline | None = None
+        forks.in_child(self._disown)
 
-    def boot(self, slot: Slot, sandbox: Sandbox, spec: CellSpec | None, timeout: float) -> Description:
-        """Fill a busy slot with a worker that has loaded. If this raises, the slot is empty."""
-        try:
-            self._admit(slot)
-            worker = sandbox.start_cell(spec) if spec else sandbox.start(None)
-            with self.lock:
-                slot.worker = worker
-                self.set_due(slot, timeout + sandbox.startup_seconds)
-                if slot.killed:
-                    self.kill(slot)
-            return worker.describe()
-        except BaseException as error:
-            timed_out = slot.killed
-            self.empty(slot, kill=True)
-            if timed_out and isinstance(error, Exception):
-                details = error.details if isinstance(error, CallError) else {}
-                late = CallError("timeout", f"Still loading after {timeout:g} s, so it was stopped.", **details)
-                raise host_closed() if self.closed else late from None
-            raise
+    @property
+    def max_workers(self) -> int:
+        return self._max_workers
+
+    @max_workers.setter
+    def max_workers(self, most: int) -> None:
+        with self.lock:
+            self._max_workers = most
+            if self.wanting_room:
+                self.review_soon()
+
+    def start(self) -> None:
+        """Take the two threads that the pool can't do without, while the system has some."""
+        self.threads.start()
+        self._review()
 
     def set_due(self, slot: Slot, seconds: float) -> None:
-        """The caller holds the lock."""
-        slot.due = due = monotonic() + seconds
-        if due < self._next_wake:
-            self._next_wake = due
-            self._deadlines.notify()
-
-    def rest(self, slot: Slot, seconds: float) -> None:
-        """Mark a slot idle. The caller holds the lock."""
-        slot.busy = False
-        if self.wanting_room:
-            self.empty(slot)
-        else:
-            self.set_due(slot, seconds)
-            slot.idle_since = slot.due - seconds
+        """The caller holds the lock, as for the next four."""
+        slot.since = now = monotonic()
+        slot.due = due = now + seconds
+        if due < self._next_review:
+            self._plan_review(due)
 
     def kill(self, slot: Slot) -> None:
-        with self.lock:
-            slot.killed = True
-            slot.due = math.inf
-            self._room.notify_all()
-            if slot.worker:
-                with contextlib.suppress(Exception):
-                    slot.worker.kill()
+        slot.killed = slot.dismissed = True
+        self.set_due(slot, 0)
 
-    def empty(self, slot: Slot, kill: bool = False) -> Future[None] | None:
-        """Take the worker out of a slot, and stop it in the background."""
-        with self.lock:
-            if kill:
-                self.kill(slot)
-            worker, slot.worker, slot.due, slot.killed = slot.worker, None, math.inf, False
-            self._live.discard(slot)
-            while self.wanting_room and len(self._live) < self.max_workers:
-                self._live.add(self.wanting_room.popleft()[1])
-            self._room.notify_all()
-            return self.later(worker.stop) if worker else None
+    def review_soon(self) -> None:
+        if self._next_review > 0:
+            self._plan_review(0)
 
-    def later(self, work: Callable[[], None], after: Iterable[Future[None] | None] = ()) -> Future[None] | None:
-        """Stop something in the background, once the stops in `after` are done."""
-        earlier = [item for item in after if item]
-        with self.lock:
-            try:
-                future = self._threads.submit(_stop, work, earlier)
-            except RuntimeError:  # The host has closed or the interpreter is exiting, so there is no background.
-                _stop(work, [])
-                return None
-            self._stopping.add(future)
-            future.add_done_callback(self._stopping.discard)
-            return future
+    def clean_up(self, when: Callable[[], bool], work: Job) -> None:
+        """Do `work` in the background after the first review at which `when` is true."""
+        self._cleanups.append((when, work))
+        self.review_soon()
+
+    def is_stopping(self, owner: SlotOwner) -> bool:
+        return owner in self._stopping
+
+    def release_lock(self) -> None:
+        """An exception from a signal or a debugger can come between a `with` block and its lock."""
+        with contextlib.suppress(RuntimeError):
+            while True:
+                self.lock.release()
 
     def close(self) -> None:
         """Kill the commands that are still running, and wait for every worker to stop."""
         with self.lock:
             self.closed = True
-            for slot in list(self._live):
-                self.kill(slot) if slot.busy else self.empty(slot)
-            self._deadlines.notify()
-            self._room.notify_all()
-            self._room.wait_for(lambda: not self._live, _CLOSE_SECONDS)  # Each caller hands its own worker in.
-        wait(self._stopping.copy())
+            for slot in self._slots:
+                slot.dismissed, slot.killed, slot.due = True, slot.killed or slot.holder is not None, 0
+            for owner in self.wanting_room.union(slot.owner for slot in self._slots):
+                owner.advance()
+            self._review()
+            self._changed.wait_for(lambda: not self._slots, _CLOSE_SECONDS)  # Each caller hands its own worker in.
+            self._changed.wait_for(lambda: not self._stopping)
+        self.threads.close()
 
-    def _admit(self, slot: Slot) -> None:
-        """Wait for room under the cap. The worker that has been idle longest makes way."""
-        with self.lock:
-            slot.due = math.inf
-            while len(self._live) >= self.max_workers and (idle := [item for item in self._live if not item.busy]):
-                self.empty(min(idle, key=lambda other: other.idle_since))
-            if len(self._live) < self.max_workers:
-                self._live.add(slot)
-            else:
-                self.wanting_room.append(place := (monotonic(), slot))
-                try:
-                    self._room.wait_for(lambda: slot in self._live or slot.killed or self.closed)
-                finally:
-                    if slot not in self._live:
-                        self.wanting_room.remove(place)
-            if self.closed or slot.killed:
-                raise host_closed()
-            if not self._watching:
-                self._watching = True
-                threading.Thread(target=self._watch, name="cellhost-deadlines", daemon=True).start()
+    def _plan_review(self, due: float) -> None:
+        replaced = self._deadline
+        self._deadline, self._next_review = deadlines.after(due - monotonic(), self._review), due
+        if replaced:
+            replaced.cancel()
 
-    def _watch(self) -> None:
+    def _review(self) -> None:
         with self.lock:
-            while not self.closed:
+            try:
                 now = monotonic()
-                for slot in [slot for slot in self._live if slot.due <= now]:
-                    self._time_out(slot) if slot.busy else self.empty(slot)
-                self._next_wake = min((slot.due for slot in self._live), default=math.inf)
-                self._deadlines.wait(None if self._next_wake == math.inf else self._next_wake - now)
+                for slot in [slot for slot in self._slots if slot.due <= now]:
+                    self._remove(slot) if slot.holder is None else self._time_out(slot)
+                self._share_room()
+                self._start_cleanups()
+                self._changed.notify_all()
+            finally:
+                self._plan_review(min((slot.due for slot in self._slots), default=math.inf))
+                if self.closed and self._deadline and self._next_review == math.inf:
+                    self._deadline.cancel()
+
+    def _share_room(self) -> None:
+        for owner in sorted(self.wanting_room, key=_claim):
+            while owner.wants_worker() and self._make_room():
+                self._slots.add(slot := Slot(owner, self.threads))
+                owner.slots.append(slot)
+                self.threads.submit(partial(owner.start_worker, slot))
+        self.wanting_room = {owner for owner in self.wanting_room if owner.wants_worker()}
+        self.crowded_since = min(map(_claim, self.wanting_room), default=math.inf)
+
+    def _make_room(self) -> bool:
+        """The worker that has been idle longest makes way."""
+        while len(self._slots) >= self._max_workers:
+            if not (idle := [slot for slot in self._slots if slot.holder is None]):
+                return False
+            self._remove(min(idle, key=lambda slot: slot.since))
+        return True
 
     def _time_out(self, slot: Slot) -> None:
-        """The worker gets a moment to say where it is."""
-        interrupted = False
-        if slot.worker and not slot.killed:
-            with contextlib.suppress(Exception):
-                interrupted = slot.worker.interrupt()
-        if interrupted:
-            slot.killed, slot.due = True, monotonic() + _INTERRUPT_SECONDS
+        """A worker that ran out of time gets a moment to say where it is."""
+        if slot.killed:
+            slot.due = math.inf
+            _signal(slot, lambda worker: worker.kill())
         else:
-            self.kill(slot)
+            slot.killed, slot.dismissed, slot.due = True, True, monotonic() + _INTERRUPT_SECONDS
+            _signal(slot, lambda worker: worker.interrupt() or worker.kill())
+
+    def _remove(self, slot: Slot) -> None:
+        self._slots.remove(slot)
+        slot.owner.slots.remove(slot)
+        if slot.killed:
+            _signal(slot, lambda worker: worker.kill())
+        if slot.worker:
+            self._stopping.append(slot.owner)
+            slot.in_order.submit(partial(self._stop, slot.owner, slot.worker.stop))
+        slot.owner.advance()
+
+    def _start_cleanups(self) -> None:
+        cleanups, self._cleanups = self._cleanups, []
+        for when, work in cleanups:
+            if when():
+                self._stopping.append(work)
+                self.threads.submit(partial(self._stop, work, work))
+            else:
+                self._cleanups.append((when, work))
+
+    def _stop(self, what: object, stop: Job) -> None:
+        try:
+            stop()
+        except Exception:
+            _log.exception("A worker or its sandbox failed to stop")
+        finally:
+            with self.lock:
+                self._stopping.remove(what)
+                self._start_cleanups()
+                self._changed.notify_all()
+
+    def _disown(self) -> None:
+        """A fork may return from a call that was under way. It then leaves the workers alone."""
+        self.lock = threading.RLock()
+        self._next_review = -math.inf
 
 
-def host_closed() -> CallError:
-    return CallError("crashed", "The host closed before the call could finish.")
+def _claim(owner: SlotOwner) -> float:
+    """A cell with a worker of its own comes last, and takes none from a cell that has calls for it."""
+    return sys.float_info.max if owner.slots else owner.waiting_since()
 
 
-def _stop(work: Callable[[], None], after: list[Future[None]]) -> None:
-    wait(after)
-    try:
-        work()
-    except Exception:
-        _log.exception("A worker or its sandbox failed to stop")
+def _signal(slot: Slot, send: Callable[[Worker], object]) -> None:
+    """Our own workers take a signal at once, even if no thread can be had. A plugin's never runs under the lock."""
+    if isinstance(slot.worker, RemoteWorker):
+        send(slot.worker)
+    elif slot.worker:
+        slot.in_order.submit(partial(send, slot.worker))

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, field
@@ -16,11 +17,15 @@ if TYPE_CHECKING:
 
 Answer = bool | Literal["always"]
 
+_log = logging.getLogger("cellhost")
+
 
 class Approval(Struct, frozen=True, kw_only=True):
     """A question that only a person may answer."""
 
-    kind: Literal["command", "grant", "whitelist", "install", "write", "recipient", "home", "backend"]
+    kind: Literal[
+        "command", "grant", "whitelist", "install", "read", "write", "address", "recipient", "home", "backend"
+    ]
     question: str
     remedy: str = ""
     """What the user can run or set, for when nobody can be asked."""
@@ -34,19 +39,25 @@ Approver = Callable[[Approval], Answer | None]
 
 
 class Cancellation:
-    """Stops calls from another thread. One may be shared by any number of calls."""
+    """Stops calls from another thread, or from a signal's handler. One may be shared by any number of calls."""
+
+    # It has no lock for a signal or a fork to find held: each step on the list is atomic.
 
     def __init__(self) -> None:
         self.cancelled = False
-        self._lock = threading.Lock()
         self._callbacks: list[Callable[[], object]] = []
 
     def cancel(self) -> None:
-        with self._lock:
-            self.cancelled = True
-            callbacks, self._callbacks = self._callbacks, []
-        for callback in callbacks:
-            callback()
+        self.cancelled = True
+        while True:
+            try:
+                callback = self._callbacks.pop(0)
+            except IndexError:
+                return
+            try:
+                callback()
+            except Exception:
+                _log.exception("A cancellation's callback failed")
 
     def raise_if_cancelled(self) -> None:
         """End a command as cancelled, if it has been. A long one in the host calls this between its steps."""
@@ -64,19 +75,20 @@ class Cancellation:
 
     def add_callback(self, callback: Callable[[], object]) -> None:
         """Call `callback` on cancellation, or now if that has happened."""
-        with self._lock:
-            if not self.cancelled:
-                return self._callbacks.append(callback)
-        callback()
+        self._callbacks.append(callback)
+        if self.cancelled:
+            self.cancel()
 
     def remove_callback(self, callback: Callable[[], object]) -> None:
-        with self._lock:
-            if callback in self._callbacks:
-                self._callbacks.remove(callback)
+        try:  # noqa: SIM105 (`suppress` would slow every call)
+            self._callbacks.remove(callback)
+        except ValueError:
+            pass
 
 
-def cancelled() -> CallError:
-    return CallError("denied", "The call was cancelled.", cancelled=True)
+def cancelled(began: bool = True) -> CallError:
+    message = "The call was cancelled." if began else "The call was cancelled before it began, so it didn't run."
+    return CallError("denied", message, cancelled=True)
 
 
 class Call(Struct, kw_only=True, eq=False):
@@ -86,7 +98,7 @@ class Call(Struct, kw_only=True, eq=False):
     tool: str
     command: str = ""
     arguments: dict[str, Any] = {}
-    """Mended and checked, without `command`."""
+    """Coerced and checked, without `command`."""
     session_id: str | None = None
     platform_context: dict[str, Any] | None = None
     allowed_tools: frozenset[str] | None = None
@@ -99,6 +111,8 @@ class Call(Struct, kw_only=True, eq=False):
     cancellation: Cancellation = field(default_factory=Cancellation)
     parent: "AgentLoop | None" = None
     """The loop that made the call, if one did."""
+    created: float = field(default_factory=monotonic)
+    """When the call was made, by `time.monotonic`."""
 
     def report(self, progress: Progress) -> None:
         """Pass progress to the caller, whose faulty listener mustn't fail the command."""
@@ -106,11 +120,15 @@ class Call(Struct, kw_only=True, eq=False):
             if self.on_progress:
                 self.on_progress(progress)
         except Exception:
-            logging.getLogger("cellhost").exception("on_progress failed")
+            _log.exception("on_progress failed")
 
     def require_approval(self, approval: Approval) -> Answer:
         """Ask a person, and fail the call as `denied` unless they agree."""
-        if answer := self.host.ask(approval, self):
+        answer = None if self.cancellation.cancelled else self.host.ask(approval, self)
+        if self.cancellation.cancelled:
+            message = f"The call was cancelled before this was approved, so it didn't run: {approval.question}"
+            raise CallError("denied", message, cancelled=True)
+        if answer:
             return answer
         verdict = "Nobody could be asked to approve this" if answer is None else "The user said no to this"
         raise CallError("denied", f"{verdict}: {approval.question} {approval.remedy}".rstrip())

@@ -15,10 +15,7 @@ from cellhost.records import figures
 from cellhost.records.attachments import Attachment, Image
 from cellhost.records.foreign import is_a
 from cellhost.records.policies import MEGABYTE, Limits
-from cellhost.records.sizes import Budget
-from cellhost.records.sizes import check_nesting as check_nesting
-from cellhost.records.sizes import check_size as check_size
-from cellhost.records.sizes import too_deep as too_deep
+from cellhost.records.sizes import Budget, check_size, too_deep
 from cellhost.records.tables import converter_for
 
 _LONG_TEXT = 1 << 16

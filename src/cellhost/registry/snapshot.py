@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 
 from cellhost.cell import CONTEXT_PARAMETERS
-from cellhost.pool.runners import Runner
+from cellhost.pool.base import Runner
 from cellhost.records.sources import CellInfo, LoadError, RegistryChange, Source
 from cellhost.schema.checking import Checker
 from cellhost.schema.tool import parameter_names

@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 
 from cellhost.errors import CallError, Result
-from cellhost.records import values
+from cellhost.records import sizes
 from cellhost.records.calls import Call
 from cellhost.records.policies import Grant, Limits, Policy
 from cellhost.records.sources import Source
 from cellhost.records.specs import CellSpec, Description
+from cellhost.system.private_files import make_private_folder
 from cellhost.worker.protocol import Boot, Failure
 
 _decode_result = msgspec.json.Decoder(dict).decode
@@ -43,7 +44,7 @@ class Worker(ABC):
 
 
 class WorkerGoneError(CallError):
-    """The worker had died before it could read the call, so another may safely run it."""
+    """The worker had died, or lost its folders, before it could read the call, so another may safely run it."""
 
     def __init__(self, message: str) -> None:
         super().__init__("crashed", message)
@@ -83,10 +84,11 @@ class Sandbox(ABC):
 
 def make_folders(policy: Policy) -> None:
     """Make the folders that a worker writes to. In a read-only home it goes without."""
-    for folder in (policy.workspace, policy.data_dir):
-        if not os.path.isdir(folder):
-            with contextlib.suppress(OSError):
-                os.makedirs(folder, exist_ok=True)
+    if not os.path.isdir(policy.workspace):
+        with contextlib.suppress(OSError):
+            os.makedirs(policy.workspace)
+    with contextlib.suppress(OSError):
+        make_private_folder(policy.data_dir, for_cell=not policy.trusted)
 
 
 def boot_message(source: Source, policy: Policy, class_name: str | None) -> Boot:
@@ -101,6 +103,7 @@ def boot_message(source: Source, policy: Policy, class_name: str | None) -> Boot
         search_path=policy.extra_path,
         load_timeout=policy.load_timeout,
         limits=policy.limits,
+        variables=policy.env if policy.trusted else {},
     )
 
 
@@ -108,8 +111,8 @@ def decode_result(body: bytes | memoryview, limits: Limits) -> Result:
     try:
         result: Result = _decode_result(body)
     except RecursionError:
-        raise values.too_deep("The result", limits.nesting) from None
-    values.check_nesting("The result", result, body, limits.nesting)
+        raise sizes.too_deep("The result", limits.nesting) from None
+    sizes.check_nesting("The result", result, body, limits.nesting)
     return result
 
 

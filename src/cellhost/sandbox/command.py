@@ -13,7 +13,9 @@ from cellhost.hookspecs import hookimpl
 from cellhost.records.policies import Policy
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Sandbox, Worker, make_folders
+from cellhost.sandbox.folders import FolderCheck, given_paths, temp_folder
 from cellhost.sandbox.remote import RemoteWorker
+from cellhost.system import forks
 from cellhost.system.environment import python_command
 from cellhost.worker import guard
 
@@ -79,14 +81,16 @@ class _CommandWorker(RemoteWorker):
     def __init__(
         self, command: list[str], source: Source, policy: Policy, class_name: str | None, needs_temp: bool
     ) -> None:
-        with contextlib.ExitStack() as undo, contextlib.ExitStack() as theirs:
+        self._host_pid = os.getpid()
+        with forks.postponed, contextlib.ExitStack() as undo, contextlib.ExitStack() as theirs:
             self._wire = wire = undo.enter_context(contextlib.closing(_Wire()))
             output, their_output = os.pipe()
             undo.callback(os.close, output)
             for fd in {*wire.theirs, their_output}:
                 theirs.callback(os.close, fd)
-            if temp := tempfile.mkdtemp(prefix="cellhost-") if needs_temp else "":
+            if temp := tempfile.mkdtemp(prefix="cellhost-", dir=temp_folder()) if needs_temp else "":
                 undo.callback(os.rmdir, temp)
+            folders = FolderCheck([*given_paths(source, policy), temp])
             self._process = subprocess.Popen(
                 command,
                 stdin=wire.theirs[0],
@@ -105,14 +109,17 @@ class _CommandWorker(RemoteWorker):
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
+            assert self._guard.stdin
+            forks.withhold(wire.read_fd, output, self._guard.stdin.fileno())
             undo.pop_all()
-        super().__init__(source, policy, class_name, (wire.read_fd, wire.write_fd, output))
+        super().__init__(source, policy, class_name, (wire.read_fd, wire.write_fd, output), folders)
         self._exited = threading.Event()
         self._reaper = threading.Thread(target=self._reap, name=f"cellhost-reap-{source.name}", daemon=True)
         self._reaper.start()
 
     def kill(self) -> None:
-        if self._process.returncode is None:  # Otherwise its id may be another's by now.
+        # Once it has ended, its id may be another's.
+        if self._process.returncode is None and os.getpid() == self._host_pid:
             guard.end_processes(self._process.pid)
         self._wire.shut(socket.SHUT_RDWR)
 

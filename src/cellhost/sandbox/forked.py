@@ -19,16 +19,20 @@ from cellhost.records.policies import Policy
 from cellhost.records.sources import Source
 from cellhost.records.specs import Description
 from cellhost.sandbox.base import Sandbox, Worker, make_folders
+from cellhost.sandbox.folders import FolderCheck, given_paths, temp_folder
 from cellhost.sandbox.remote import RemoteWorker
+from cellhost.system import forks
 from cellhost.system.environment import Environment, python_command
 from cellhost.worker.channel import Channel
-from cellhost.worker.linux.order import INTERRUPT, SPARES, Ending, Order, Setup, Terms
+from cellhost.worker.linux.messages import INTERRUPT, SPARES, Exit, Setup, WorkerLimits, WorkerPolicy
 from cellhost.worker.protocol import Kind
 
 _ATTEMPTS = SPARES + 2
 _SERVER_SECONDS = 30.0
-_SERVER_DIED = Ending(-9, "The fork server died, and the next call starts another.")
-_decode_ending = msgspec.json.Decoder(Ending).decode
+_DESCRIPTORS = 3
+_MAX_PATH = 4096
+_SERVER_DIED = Exit(-9, "The fork server died, and the next call starts another.")
+_decode_exit = msgspec.json.Decoder(Exit).decode
 
 
 def why_unavailable() -> str | None:
@@ -74,7 +78,7 @@ class ForkServer:
         self._usable = False
         self._lock = threading.Lock()
         self._server: _Server | None = None
-        self._keepers: list[subprocess.Popen[bytes]] = []
+        self._reapers: list[subprocess.Popen[bytes]] = []
 
     @hookimpl
     def cellhost_open_sandbox(self, source: Source, policy: Policy) -> Sandbox | None:
@@ -93,15 +97,15 @@ class ForkServer:
         """Returns once every worker, and all that it started, has ended."""
         with self._lock:
             self._let_go()
-            for keeper in self._keepers:
-                keeper.terminate()
-            while self._keepers:
-                self._keepers.pop().wait()
+            for reaper in self._reapers:
+                reaper.terminate()
+            while self._reapers:
+                self._reapers.pop().wait()
 
-    def engage(self, source: Source, policy: Policy) -> "_Spare":
+    def take_worker(self, source: Source, policy: Policy) -> "_Spare":
         """Take a spare worker, and have it confine itself."""
         own = (*source.read, *policy.extra_path, policy.workspace, policy.data_dir)
-        terms = Terms(*_own_and_granted(policy.write, own), policy.memory_mb)
+        limits = WorkerLimits(*_own_and_granted(policy.write, own), policy.memory_mb)
         with self._lock:
             for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
@@ -112,15 +116,20 @@ class ForkServer:
                     if attempts_left and not isinstance(error, TimeoutError):
                         continue
                     raise CallError("crashed", f"The fork server can't start a worker: {error!r}.") from None
+                if not os.path.isdir(spare.temp):  # Somebody has emptied the system's temp folder.
+                    self._let_go()
+                    if attempts_left:
+                        spare.close()
+                        continue
                 # The last is kept even if dead, since its output says why.
-                if spare.agree(terms) or not attempts_left:
+                if spare.send_limits(limits) or not attempts_left:
                     break
                 spare.close()
         read, granted_read = _own_and_granted(policy.read, own)
         system = None if policy.system == server.system else policy.system
-        order = Order(terms, read, granted_read, policy.network, policy.env, policy.workspace, system)
+        confinement = WorkerPolicy(limits, read, granted_read, policy.network, policy.env, policy.workspace, system)
         with contextlib.suppress(OSError):
-            _send(spare.wire, order)
+            _send(spare.wire, confinement)
         return spare
 
     def _current(self, policy: Policy) -> "_Server":
@@ -136,23 +145,15 @@ class ForkServer:
         return server
 
     def _start(self, environment: Environment, system: tuple[str, ...]) -> "_Server":
-        from tempfile import gettempdir
-
-        control, theirs = socket.socketpair()
-        with theirs, contextlib.ExitStack() as on_failure:
-            on_failure.enter_context(control)
-            theirs.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
-            keeper = subprocess.Popen(
-                python_command("cellhost.worker.linux.keeper", environment.python_path),
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                env={"TMPDIR": gettempdir()},
-                cwd="/",
-                start_new_session=True,
-            )
-            theirs.close()
-            self._keepers = [old for old in self._keepers if old.poll() is None] + [keeper]
-            server = _Server(control, environment, Setup(min(landlock_abi(), self._abi or sys.maxsize), system))
+        with contextlib.ExitStack() as on_failure:
+            with forks.postponed:
+                connection, theirs = socket.socketpair()
+                on_failure.enter_context(connection)
+                forks.withhold(connection.fileno())
+                with theirs:
+                    reaper = _start_reaper(theirs, environment)
+            self._reapers = [old for old in self._reapers if old.poll() is None] + [reaper]
+            server = _Server(connection, environment, Setup(min(landlock_abi(), self._abi or sys.maxsize), system))
             on_failure.pop_all()
         return server
 
@@ -160,52 +161,72 @@ class ForkServer:
         """The server ends when its last worker has."""
         if server := self._server:
             self._server = None
-            with server.control, contextlib.suppress(OSError):
-                server.control.shutdown(socket.SHUT_RDWR)
+            with server.connection, contextlib.suppress(OSError):
+                server.connection.shutdown(socket.SHUT_RDWR)
+
+
+def _start_reaper(server_end: socket.socket, environment: Environment) -> subprocess.Popen[bytes]:
+    server_end.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
+    return subprocess.Popen(
+        python_command("cellhost.worker.linux.reaper", environment.python_path),
+        stdin=server_end.fileno(),
+        stdout=subprocess.DEVNULL,
+        env={"TMPDIR": temp_folder()},
+        cwd="/",
+        start_new_session=True,
+    )
 
 
 class _Spare(NamedTuple):
     wire: socket.socket
     log: int
-    leash: socket.socket
+    control: socket.socket
+    temp: str
 
-    def agree(self, terms: Terms) -> bool:
-        """Tell the server the worker's terms. False if either has died while it waited."""
+    def send_limits(self, limits: WorkerLimits) -> bool:
+        """Tell the server the worker's limits. False if either has died while it waited."""
         poller = select.poll()
         poller.register(self.wire, select.POLLIN)
         with contextlib.suppress(OSError):
-            self.leash.send(msgspec.json.encode(terms))
+            self.control.send(msgspec.json.encode(limits))
             return not poller.poll(0)
         return False
 
     def close(self) -> None:
         self.wire.close()
-        self.leash.close()
+        self.control.close()
         os.close(self.log)
 
 
 class _Server:
-    """The host's end of one fork server, which keeps a few spares waiting in the control socket."""
+    """The host's end of one fork server, which keeps a few spares waiting in its socket."""
 
-    def __init__(self, control: socket.socket, environment: Environment, setup: Setup) -> None:
-        self.control = control
+    def __init__(self, connection: socket.socket, environment: Environment, setup: Setup) -> None:
+        self.connection = connection
         self.environment = environment
         self.system = self.last_system = setup.system
-        _send(control, setup)
-        control.settimeout(_SERVER_SECONDS)
+        _send(connection, setup)
 
     def take(self) -> _Spare:
         fds = array("i")
-        _, attached, _, _ = self.control.recvmsg(1, socket.CMSG_SPACE(3 * fds.itemsize), socket.MSG_CMSG_CLOEXEC)
-        fds.frombytes(attached[0][2] if attached else b"")
-        if len(fds) < len(_Spare._fields):
+        poller = select.poll()
+        poller.register(self.connection, select.POLLIN)
+        if not poller.poll(_SERVER_SECONDS * 1000):
+            raise TimeoutError("it doesn't answer")
+        with forks.postponed:
+            room = socket.CMSG_SPACE(_DESCRIPTORS * fds.itemsize)
+            _, attached, _, _ = self.connection.recvmsg(1, room, socket.MSG_CMSG_CLOEXEC)
+            fds.frombytes(attached[0][2] if attached else b"")
+            forks.withhold(*fds)
+        if len(fds) < _DESCRIPTORS:
             for fd in fds:
                 os.close(fd)
             raise EOFError("it has ended, or the host has too many files open")
         with contextlib.suppress(OSError):  # No sooner, since the server reads ahead until it has its setup.
-            self.control.send(b".")
+            self.connection.send(b".")
         wire = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fds[0])
-        return _Spare(wire, fds[1], socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, fds[2]))
+        control = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, fds[2])
+        return _Spare(wire, fds[1], control, os.fsdecode(control.recv(_MAX_PATH)))
 
 
 def _own_and_granted(paths: tuple[str, ...], own: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -227,14 +248,19 @@ class _ForkedSandbox(Sandbox):
 
     def start(self, class_name: str | None) -> Worker:
         make_folders(self._policy)
-        return _ForkedWorker(self._server.engage(self._source, self._policy), self._source, self._policy, class_name)
+        folders = FolderCheck(given_paths(self._source, self._policy))
+        spare = self._server.take_worker(self._source, self._policy)
+        folders.add(spare.temp)
+        return _ForkedWorker(spare, self._source, self._policy, class_name, folders)
 
 
 class _ForkedWorker(RemoteWorker):
-    def __init__(self, spare: _Spare, source: Source, policy: Policy, class_name: str | None) -> None:
-        self._wire, self._leash = spare.wire, spare.leash
-        self._ending: Ending | None = None
-        super().__init__(source, policy, class_name, (self._wire.fileno(), self._wire.fileno(), spare.log))
+    def __init__(
+        self, spare: _Spare, source: Source, policy: Policy, class_name: str | None, folders: FolderCheck
+    ) -> None:
+        self._wire, self._control = spare.wire, spare.control
+        self._exit: Exit | None = None
+        super().__init__(source, policy, class_name, (self._wire.fileno(), self._wire.fileno(), spare.log), folders)
 
     def describe(self) -> Description:
         try:
@@ -250,32 +276,32 @@ class _ForkedWorker(RemoteWorker):
 
     def interrupt(self) -> bool:
         with contextlib.suppress(OSError):
-            return self._leash.send(INTERRUPT, socket.MSG_DONTWAIT) > 0
+            return self._control.send(INTERRUPT, socket.MSG_DONTWAIT) > 0
         return False
 
     def kill(self) -> None:
         with contextlib.suppress(OSError):
-            self._leash.shutdown(socket.SHUT_WR)
+            self._control.shutdown(socket.SHUT_WR)
         with contextlib.suppress(OSError):
             self._wire.shutdown(socket.SHUT_RDWR)
 
     def _explained(self, error: CallError) -> CallError:
-        if self._ending and self._ending.reason:
-            return CallError("crashed", f"The cell's worker was killed. {self._ending.reason}", **error.details)
+        if self._exit and self._exit.reason:
+            return CallError("crashed", f"The cell's worker was killed. {self._exit.reason}", **error.details)
         return error
 
     def _hang_up(self) -> None:
         self._wire.shutdown(socket.SHUT_WR)
 
     def _exit_status(self, seconds: float) -> int | None:
-        if self._ending is None:
+        if self._exit is None:
             with contextlib.suppress(OSError):
-                self._leash.settimeout(seconds)
-                message = self._leash.recv(1024)
-                self._ending = _decode_ending(message) if message else _SERVER_DIED
-        return self._ending.status if self._ending else None
+                self._control.settimeout(seconds)
+                message = self._control.recv(1024)
+                self._exit = _decode_exit(message) if message else _SERVER_DIED
+        return self._exit.status if self._exit else None
 
     def _release(self) -> None:
-        self.kill()  # A fork of the host may hold the leash too.
+        self.kill()  # A fork that C code has made of the host holds the control socket too.
         self._wire.close()
-        self._leash.close()
+        self._control.close()

@@ -1,19 +1,24 @@
 """Runs trusted cells in the host's own process, through the same runtime that a worker uses."""
 
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from contextvars import copy_context
 from functools import partial
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from cellhost.cell import BaseCell, Running, running
 from cellhost.errors import CallError, Result
-from cellhost.records.calls import Call, cancelled
+from cellhost.records.calls import Call, Cancellation, cancelled
 from cellhost.records.policies import Policy
 from cellhost.records.results import Progress
 from cellhost.records.sources import Source
 from cellhost.records.specs import Description
 from cellhost.sandbox.base import Sandbox, Worker, boot_message, decode_result, failure_error, make_folders
+from cellhost.sandbox.folders import FolderCheck
 from cellhost.sandbox.log import logger_in_host
+from cellhost.settings.secrets import credential_secrets
 from cellhost.worker.protocol import Failure, Request
 
 if TYPE_CHECKING:
@@ -36,29 +41,32 @@ class _InHostWorker(Worker):
         from cellhost.worker.runtime import Runtime
 
         self._policy = policy
-        self._has_folders = source.kind != "builtin"
-        if self._has_folders:  # A built-in cell that is only listed leaves no trace in the home.
+        if not source.built_in:  # A built-in cell that is only listed leaves no trace in the home.
             make_folders(policy)
-        self._lock = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._folders: FolderCheck | None = None
+        self._loop = _SharedLoop()
         self._runtime = Runtime(
-            boot_message(source, policy, None), f"_cellhost_{id(self):x}", self._wait, self._give_logger
+            boot_message(source, policy, None), f"_cellhost_{id(self):x}", self._loop.wait, self._give_logger
         )
 
     def describe(self) -> Description:
         return self._runtime.load()
 
     def call(self, class_name: str, call: Call) -> Result:
-        if not self._has_folders:
+        folders = self._folders
+        if not folders or folders.replaced(call):
             make_folders(self._policy)
-            self._has_folders = True
+            folders = self._folders = FolderCheck([self._policy.workspace, self._policy.data_dir])
         request = Request(class_name, call.command, dict(call.arguments), call.session_id, call.platform_context)
-        try:
-            outcome = self._runtime.run(request, Running(lambda *told: call.report(Progress(*told)), call))
+        current = Running(lambda *told: call.report(Progress(*told)), call)
+        try:  # In a copy of the context, so that no interruption can leave the caller's marked as in a command.
+            outcome = copy_context().run(self._runtime.run, request, current)
         except SystemExit as stop:
             raise CallError("crashed", f"The command called exit({stop.code!r}).") from None
         if isinstance(outcome, Failure):
-            raise cancelled() if call.cancellation.cancelled else failure_error(outcome)
+            unaware = call.cancellation.cancelled and not outcome.details.get("cancelled")
+            raise cancelled() if unaware else failure_error(outcome)
+        folders.note_success()
         return decode_result(outcome, self._policy.limits)
 
     def kill(self) -> None:
@@ -66,30 +74,72 @@ class _InHostWorker(Worker):
 
     def stop(self) -> None:
         self._runtime.unload()
+        self._loop.stop()
+
+    def _give_logger(self, cell: BaseCell) -> None:
+        secrets = (*self._policy.secrets, *credential_secrets(cell.credentials, self._policy))
+        vars(cell)["logger"] = logger_in_host(partial(_name_of, cell), self._policy.log_file, secrets)
+
+
+class _SharedLoop:
+    """A source's async commands share one event loop, so that they can share a client made in `on_load`.
+
+    A caller takes no lock here, not even a future's, since Ctrl-C could leave it held.
+    """
+
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._starting = threading.Lock()
+
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        loop, current = self._running_loop(), running.get()
+        cancellation = current.call.cancellation if current and current.call else Cancellation()
+        tasks: list[asyncio.Task[Any]] = []
+        done: SimpleQueue[asyncio.Task[Any] | None] = SimpleQueue()
+
+        def start() -> None:
+            tasks.append(loop.create_task(_await(awaitable)))
+            tasks[0].add_done_callback(done.put)
+
+        wake = partial(done.put, None)
+        try:
+            loop.call_soon_threadsafe(start)
+            cancellation.add_callback(wake)
+            if task := done.get():
+                return task.result()
+            raise cancelled()
+        finally:
+            cancellation.remove_callback(wake)
+            if not (tasks and tasks[0].done()):
+                loop.call_soon_threadsafe(lambda: tasks and tasks[0].cancel())
+
+    def stop(self) -> None:
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
-    def _give_logger(self, cell: BaseCell) -> None:
-        vars(cell)["logger"] = logger_in_host(partial(_name_of, cell), self._policy.log_file)
+    def _running_loop(self) -> "asyncio.AbstractEventLoop":
+        if not self._loop:
+            started: SimpleQueue[Exception | None] = SimpleQueue()
+            threading.Thread(target=self._run, args=(started.put,), name="cellhost-cell-loop", daemon=True).start()
+            if error := started.get():
+                raise error
+        assert self._loop
+        return self._loop
 
-    def _wait(self, awaitable: Awaitable[Any]) -> Any:
-        """Async commands share one loop, so that they can share a client made in `on_load`."""
+    def _run(self, report: Callable[[Exception | None], None]) -> None:
+        """Of several threads that start at once, the first makes the loop."""
         import asyncio
 
-        with self._lock:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                threading.Thread(target=partial(_run, self._loop), name="cellhost-cell-loop", daemon=True).start()
-        future = asyncio.run_coroutine_threadsafe(_await(awaitable), self._loop)
-        current = running.get()
-        if not (current and current.call):
-            return future.result()
-        current.call.cancellation.add_callback(future.cancel)
         try:
-            return future.result()
-        finally:
-            future.cancel()
-            current.call.cancellation.remove_callback(future.cancel)
+            with self._starting:
+                made = None if self._loop else asyncio.new_event_loop()
+                self._loop = self._loop or made
+        except Exception as error:
+            return report(error)
+        report(None)
+        if made:
+            with closing(made):
+                made.run_forever()
 
 
 def _name_of(cell: BaseCell) -> str:
@@ -102,10 +152,3 @@ async def _await(awaitable: Awaitable[Any]) -> Any:
         return await awaitable
     except SystemExit as stop:  # It would end the shared loop.
         raise RuntimeError(f"The command called exit({stop.code!r}).") from None
-
-
-def _run(loop: "asyncio.AbstractEventLoop") -> None:
-    try:
-        loop.run_forever()
-    finally:
-        loop.close()

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 
 from cellhost.system.files import contains
-from cellhost.worker.linux.order import SAFE_PATH
+from cellhost.worker.linux.messages import SAFE_PATH
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "CLASSPATH")
 _GIT_SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "safe.bareRepository": "explicit"}

@@ -16,6 +16,7 @@ from cellhost.records.sources import Source
 from cellhost.records.specs import Description
 from cellhost.records.values import to_json
 from cellhost.sandbox.base import Worker, WorkerGoneError, boot_message, decode_result, failure_error
+from cellhost.sandbox.folders import FolderCheck
 from cellhost.sandbox.log import WorkerLog
 from cellhost.sandbox.stack import split_stack
 from cellhost.worker.channel import Channel, FrameTooLargeError
@@ -37,12 +38,15 @@ _decode_progress = msgspec.json.Decoder(Progress).decode
 class RemoteWorker(Worker):
     """Speaks the protocol. A subclass owns the process."""
 
-    def __init__(self, source: Source, policy: Policy, class_name: str | None, fds: tuple[int, int, int]) -> None:
+    def __init__(
+        self, source: Source, policy: Policy, class_name: str | None, fds: tuple[int, int, int], folders: FolderCheck
+    ) -> None:
         """`fds` are those to read from and write to, and that of the worker's output."""
         self._boot = boot_message(source, policy, class_name)
         self._limits = policy.limits
         self._channel = Channel(fds[0], fds[1], max(int(policy.limits.result_mb * MEGABYTE), _MAX_DESCRIPTION_BYTES))
-        self._log = WorkerLog(source.name, policy.log_file, fds[2])
+        self._log = WorkerLog(source.name, policy.log_file, fds[2], policy.secrets)
+        self._folders = folders
         self._sent: Call | None = None
         self._number = 0
 
@@ -79,6 +83,7 @@ class RemoteWorker(Worker):
             while True:
                 kind, number, body = self._channel.receive()
                 if number == self._number and kind == _RESULT:
+                    self._folders.note_success()
                     return decode_result(body, self._limits)
                 if number == self._number and kind == Kind.FAILURE:
                     raise failure_error(_decode_failure(body))
@@ -112,6 +117,8 @@ class RemoteWorker(Worker):
         self._release()
 
     def _send(self, call: Call, request: bytes) -> None:
+        if path := self._folders.replaced(call):
+            raise WorkerGoneError(f"{path} was deleted or replaced before the worker could take the call.")
         self._number = (self._number + 1) & 0xFFFFFFFF
         self._channel.send(_REQUEST, self._number, request)
         self._sent = call

@@ -1,4 +1,4 @@
-"""The one keeper of a process's deadlines: a thread that sleeps until the nearest, and ends when none is left."""
+"""All of a process's deadlines, on one thread, which sleeps until the nearest, and ends when none is left."""
 
 import contextlib
 import logging
@@ -27,13 +27,13 @@ class Deadline:
         """A callback that has begun still finishes."""
         if self.callback:
             self.callback = None
-            _keeper.news.put(self)
+            _timer.news.put(self)
 
 
 def after(seconds: float, callback: Callable[[], object]) -> Deadline:
     """Call `callback` once `seconds` have passed. It mustn't block, since every deadline shares its thread."""
     deadline = Deadline(monotonic() + bounded(seconds), callback)
-    _keeper.add(deadline)
+    _timer.add(deadline)
     return deadline
 
 
@@ -42,7 +42,7 @@ def bounded(seconds: float) -> float:
     return min(seconds, _LONGEST_SECONDS) if seconds > 0 else 0.0
 
 
-class _Keeper:
+class _Timer:
     """Other threads only post to `news`, so one that is interrupted at any point leaves nothing half done."""
 
     def __init__(self) -> None:
@@ -51,22 +51,22 @@ class _Keeper:
 
     def add(self, deadline: Deadline) -> None:
         self.news.put(deadline)
-        if not self._on_duty.locked():
+        if not self._running.locked():
             threading.Thread(target=self._run, name="cellhost-deadlines", daemon=True).start()
 
     def _reset(self) -> None:
         self.news: SimpleQueue[Deadline] = SimpleQueue()
-        self._on_duty = threading.Lock()
+        self._running = threading.Lock()
 
     def _run(self) -> None:
-        while not self.news.empty() and self._on_duty.acquire(blocking=False):
+        while not self.news.empty() and self._running.acquire(blocking=False):
             pending: set[Deadline] = set()
             while self._read_news(pending):
                 now = monotonic()
                 for deadline in sorted((item for item in pending if item.due <= now), key=lambda item: item.due):
                     pending.remove(deadline)
                     _fire(deadline)
-            self._on_duty.release()
+            self._running.release()
 
     def _read_news(self, pending: set[Deadline]) -> bool:
         """Sleep until there is news or a deadline is due. False if there is nothing to wait for."""
@@ -87,4 +87,4 @@ def _fire(deadline: Deadline) -> None:
         _log.exception("A deadline's callback failed")
 
 
-_keeper = _Keeper()
+_timer = _Timer()

@@ -44,9 +44,11 @@ def _identity(fd: int) -> tuple[int, int] | None:
 def _before() -> None:
     # The lock of a module that another thread is importing would stay held in the fork for ever.
     give_up = time.monotonic() + _IMPORT_SECONDS
-    while _others_are_importing() and time.monotonic() < give_up:
-        time.sleep(0.002)
-    postponed.acquire()
+    try:
+        while _others_are_importing() and time.monotonic() < give_up:
+            time.sleep(0.002)
+    finally:
+        postponed.acquire()
 
 
 def _others_are_importing() -> bool:
@@ -66,7 +68,6 @@ def _imports_for_us(innermost: FrameType) -> bool:
 
 
 def _after_in_child() -> None:
-    postponed.release()
     # To close a descriptor would free its number, which the object that owns it still uses.
     if inherited := [fd for fd, identity in _withheld.items() if identity and _identity(fd) == identity]:
         with open(os.devnull, "r+b", buffering=0) as nothing:
@@ -75,6 +76,7 @@ def _after_in_child() -> None:
     _withheld.clear()
     for owner, reset in list(_resets.items()):
         reset(owner)
+    postponed.release()
 
 
 if sys.platform != "win32":

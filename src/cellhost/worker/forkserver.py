@@ -1,8 +1,9 @@
 """The fork server: a small, clean process that forks workers, answers for them and ends them.
 
-It forks a few spares, and one more for each byte on its control socket. Of each it sends the host three descriptors:
-the wire, the log and the leash. The host puts a spare to work with `Terms` on the leash and an `Order` on the wire, so
-no secret or source passes through here. It hangs up the leash to have the worker killed, and reads the `Ending` there.
+It forks a few spares, and one more for each byte that the host sends. Of each it gives the host three descriptors: the
+wire, the log, and a control socket, on which it names the worker's temp folder. The host puts a spare to work with
+`WorkerLimits` on the control socket and a `WorkerPolicy` on the wire, so no secret or source passes through here. It
+hangs up the control socket to have the worker killed, and reads the `Exit` there.
 """
 
 import contextlib
@@ -21,33 +22,33 @@ import msgspec
 
 from cellhost.worker.channel import Channel
 from cellhost.worker.linux import broker, folders, kernel, processes
-from cellhost.worker.linux.family import Family
-from cellhost.worker.linux.order import INTERRUPT, SPARES, Ending, Setup, Terms
-from cellhost.worker.linux.rehearsal import PLAIN, VARIED, rehearse
-from cellhost.worker.linux.scales import Scales
-from cellhost.worker.linux.spare import Mould
+from cellhost.worker.linux.memory import MemoryMonitor
+from cellhost.worker.linux.messages import INTERRUPT, SPARES, Exit, Setup, WorkerLimits
+from cellhost.worker.linux.process_tree import ProcessTree
+from cellhost.worker.linux.template import WorkerTemplate
+from cellhost.worker.linux.warm_up import PLAIN, VARIED, warm_up
 
-_MAX_TERMS = 1 << 17
+_MAX_MESSAGE = 1 << 17
 _MAX_DESCRIPTORS = 1 << 16
-_decode_terms = msgspec.json.Decoder(Terms).decode
+_decode_limits = msgspec.json.Decoder(WorkerLimits).decode
 
 
 class _Worker:
-    def __init__(self, family: Family, leash: socket.socket, handover: socket.socket, temp: str) -> None:
-        self.family = family
-        self.leash = leash
+    def __init__(self, tree: ProcessTree, control: socket.socket, handover: socket.socket, temp: str) -> None:
+        self.tree = tree
+        self.control = control
         self.handover = handover
         self.temp = temp
         self.listener: int | None = None
-        self.terms: Terms | None = None
+        self.limits: WorkerLimits | None = None
         self.roots: list[str] = []
         self.reason = ""
 
 
 class _Server:
-    def __init__(self, control: socket.socket, mould: Mould, keeper: int, temp: str) -> None:
-        self._control = control
-        self._mould = mould
+    def __init__(self, host: socket.socket, template: WorkerTemplate, reaper: int, temp: str) -> None:
+        self._host = host
+        self._template = template
         self._temp, self._temp_fd = temp, os.open(temp, os.O_RDONLY)
         with contextlib.suppress(OSError):
             fcntl.flock(self._temp_fd, fcntl.LOCK_SH)  # systemd's cleaner of /tmp spares a locked folder.
@@ -55,25 +56,25 @@ class _Server:
         self._poller = select.epoll()
         self._handlers: dict[int, Callable[[int], object]] = {}
         self._workers: dict[int, _Worker] = {}
-        self._scales = Scales()
-        self._sessions: dict[int, Family] = {}
+        self._memory = MemoryMonitor()
+        self._sessions: dict[int, ProcessTree] = {}
         self._draining = self._orphaned = False
         self._deaths = kernel.signal_fd(signal.SIGCHLD)
         self._watch(self._deaths, self._on_deaths)
-        self._watch(self._scales.alarms, self._scales.on_alarm)
-        self._watch(control.fileno(), self._on_control)
-        self._watch(keeper, self._on_keeper_gone)
+        self._watch(self._memory.alarms, self._memory.on_alarm)
+        self._watch(host.fileno(), self._on_host)
+        self._watch(reaper, self._on_reaper_gone)
 
     def run(self) -> None:
         self._supply(SPARES)
         while not self._orphaned and (self._workers or not self._draining):
             # One event at a time, since a handler may close and reuse the descriptor of the next.
-            for fd, events in self._poller.poll(self._scales.pause(), 1):
+            for fd, events in self._poller.poll(self._memory.pause(), 1):
                 self._handlers[fd](events)
-            for family in self._scales.overweight():
-                reason = f"Its processes together used more than {family.memory >> 20} MB (memory_mb)."
-                self._workers[family.pid].reason = reason
-                processes.kill(family.pid)
+            for tree in self._memory.over_limit():
+                reason = f"Its processes together used more than {tree.memory >> 20} MB (memory_mb)."
+                self._workers[tree.pid].reason = reason
+                processes.kill(tree.pid)
 
     def _watch(self, fd: int, handler: Callable[[int], object]) -> None:
         self._handlers[fd] = handler
@@ -83,12 +84,12 @@ class _Server:
         if self._handlers.pop(fd, None):
             self._poller.unregister(fd)
 
-    def _on_keeper_gone(self, _: int) -> None:
+    def _on_reaper_gone(self, _: int) -> None:
         self._orphaned = True
 
-    def _on_control(self, _: int) -> None:
+    def _on_host(self, _: int) -> None:
         with contextlib.suppress(ConnectionError):
-            if self._control.recv(1):
+            if self._host.recv(1):
                 return self._supply(1)
         self._drain()
 
@@ -97,32 +98,33 @@ class _Server:
             for _ in range(spares):
                 self._fork()
         except OSError:
-            self._control.shutdown(socket.SHUT_WR)  # The host will hang up, and try a new server.
+            self._host.shutdown(socket.SHUT_WR)  # The host will hang up, and try a new server.
 
     def _drain(self) -> None:
         """Leave new workers to a new server. Those at work here live on, and the spares go."""
         self._draining = True
-        self._unwatch(self._control.fileno())
+        self._unwatch(self._host.fileno())
         for worker in self._workers.values():
-            self._read_leash(worker)
-            if not worker.terms:
-                processes.kill(worker.family.pid)
+            self._read_control(worker)
+            if not worker.limits:
+                processes.kill(worker.tree.pid)
 
     def _fork(self) -> None:
-        self._mould.refresh()
+        self._template.refresh()
         temp = os.path.join(self._temp, name := str(next(self._numbers)))
         os.mkdir(name, 0o700, dir_fd=self._temp_fd)  # This fails if somebody has removed the folder.
         wire, hosts_wire = socket.socketpair()
-        leash, hosts_leash = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        control, hosts_control = socket.socketpair(type=socket.SOCK_SEQPACKET)
         handover, workers_handover = socket.socketpair()
         hosts_log, log = os.pipe()
-        with wire, hosts_wire, hosts_leash, workers_handover, open(log, "wb", 0), open(hosts_log, "rb", 0):
+        with wire, hosts_wire, hosts_control, workers_handover, open(log, "wb", 0), open(hosts_log, "rb", 0):
             if (pid := os.fork()) == 0:
-                self._mould.become_worker(wire, log, workers_handover, temp)
-            self._workers[pid] = worker = _Worker(Family(pid, self._sessions), leash, handover, temp)
-            self._watch(leash.fileno(), lambda _: self._read_leash(worker))
+                self._template.become_worker(wire, log, workers_handover, temp)
+            self._workers[pid] = worker = _Worker(ProcessTree(pid, self._sessions), control, handover, temp)
+            self._watch(control.fileno(), lambda _: self._read_control(worker))
             self._watch(handover.fileno(), partial(self._on_handover, worker))
-            socket.send_fds(self._control, [b"."], [hosts_wire.fileno(), hosts_log, hosts_leash.fileno()])
+            control.send(os.fsencode(temp))
+            socket.send_fds(self._host, [b"."], [hosts_wire.fileno(), hosts_log, hosts_control.fileno()])
 
     def _on_handover(self, worker: _Worker, _: int) -> None:
         self._unwatch(worker.handover.fileno())
@@ -131,50 +133,50 @@ class _Server:
                 worker.listener = listener
                 self._watch(listener, partial(self._on_call, worker, listener))
 
-    def _read_leash(self, worker: _Worker) -> None:
+    def _read_control(self, worker: _Worker) -> None:
         try:
-            message = worker.leash.recv(_MAX_TERMS, socket.MSG_DONTWAIT)
+            message = worker.control.recv(_MAX_MESSAGE, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return
         except OSError:
             message = b""
         if not message:
-            self._unwatch(worker.leash.fileno())
-            processes.kill(worker.family.pid)
+            self._unwatch(worker.control.fileno())
+            processes.kill(worker.tree.pid)
         elif message == INTERRUPT:
-            os.kill(worker.family.pid, signal.SIGVTALRM)
+            os.kill(worker.tree.pid, signal.SIGVTALRM)
         else:
-            worker.terms = _decode_terms(message)
-            worker.family.memory = worker.terms.memory_mb << 20
-            self._scales.add(worker.family)
+            worker.limits = _decode_limits(message)
+            worker.tree.memory = worker.limits.memory_mb << 20
+            self._memory.add(worker.tree)
 
     def _on_call(self, worker: _Worker, listener: int, events: int) -> None:
         if not events & select.EPOLLIN:
             if events & select.EPOLLHUP:
                 self._unwatch(listener)
             return
-        if not worker.terms:  # The host sent them before the worker could run.
-            self._read_leash(worker)
-        if worker.terms and not worker.roots:
-            worker.roots = [worker.temp, *map(os.path.realpath, worker.terms.write), *worker.terms.granted_write]
-        broker.answer(listener, worker.family, worker.roots)
-        self._scales.note(worker.family)
+        if not worker.limits:  # The host sent them before the worker could run.
+            self._read_control(worker)
+        if worker.limits and not worker.roots:
+            worker.roots = [worker.temp, *map(os.path.realpath, worker.limits.write), *worker.limits.granted_write]
+        broker.answer(listener, worker.tree, worker.roots)
+        self._memory.note(worker.tree)
 
     def _on_deaths(self, _: int) -> None:
         os.read(self._deaths, 4096)
         for pid, status in processes.reap():
             if worker := self._workers.pop(pid, None):
-                self._bury(worker, status)
+                self._clean_up(worker, status)
 
-    def _bury(self, worker: _Worker, status: int) -> None:
-        worker.family.end()
-        with contextlib.suppress(OSError):  # With anything unread, the host would get a reset and not the ending.
-            while worker.leash.recv(1, socket.MSG_DONTWAIT):
+    def _clean_up(self, worker: _Worker, status: int) -> None:
+        worker.tree.end()
+        with contextlib.suppress(OSError):  # With anything unread, the host would get a reset and not the `Exit`.
+            while worker.control.recv(1, socket.MSG_DONTWAIT):
                 pass
         with contextlib.suppress(OSError):
-            worker.leash.send(msgspec.json.encode(Ending(status, worker.reason)))
-        self._scales.remove(worker.family)
-        for end in (worker.leash, worker.handover):
+            worker.control.send(msgspec.json.encode(Exit(status, worker.reason)))
+        self._memory.remove(worker.tree)
+        for end in (worker.control, worker.handover):
             self._unwatch(end.fileno())
             end.close()
         if worker.listener is not None:
@@ -197,23 +199,23 @@ def _discard(folder: str) -> None:
                     os._exit(0)
 
 
-def run(keeper: int, temp: str) -> None:
-    """Serve until the host has hung up and the last worker has ended, or `keeper`, a pidfd, has."""
+def run(reaper: int, temp: str) -> None:
+    """Serve until the host has hung up and the last worker has ended, or `reaper`, a pidfd, has."""
     kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
-    control = socket.socket(fileno=os.dup(0))
+    host = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     for parameters in (VARIED, PLAIN, PLAIN):
-        rehearse(parameters)
-    channel = Channel(control.fileno(), control.fileno())
+        warm_up(parameters)
+    channel = Channel(host.fileno(), host.fileno())
     try:
-        mould = Mould(msgspec.json.decode(channel.receive()[-1], type=Setup))
+        template = WorkerTemplate(msgspec.json.decode(channel.receive()[-1], type=Setup))
     except (EOFError, ConnectionError):
         return
-    server = _Server(control, mould, keeper, temp)
+    server = _Server(host, template, reaper, temp)
     gc.collect()
     gc.freeze()  # Else each worker's collector would touch, and so copy, every page.
     server.run()

@@ -32,6 +32,8 @@ class Boot(Struct, frozen=True, kw_only=True):
     search_path: tuple[str, ...] = ()
     load_timeout: float = 0
     limits: Limits = Limits()
+    variables: dict[str, str] = {}
+    """For a cell in the host, what stands behind the process's own environment."""
 
 
 class Request(Struct, array_like=True):

@@ -27,6 +27,9 @@ from cellhost.worker.logs import forward_logs
 from cellhost.worker.protocol import Boot, Failure, Kind, Request
 from cellhost.worker.runtime import Runtime
 
+if sys.platform != "win32":
+    from cellhost.worker.starvation import CpuMeter
+
 _decode_boot = msgspec.json.Decoder(Boot).decode
 _decode_request = msgspec.json.Decoder(Request).decode
 _MAX_PROGRESS_MESSAGE = 4000
@@ -117,15 +120,16 @@ class _Session:
         """The host would kill a stuck load anyway. The alarm comes first, to tell where it was stuck."""
         if sys.platform != "win32":
             signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, self._give_up if seconds else signal.SIG_DFL)
+            signal.signal(signal.SIGALRM, partial(self._give_up, CpuMeter()) if seconds else signal.SIG_DFL)
             signal.setitimer(signal.ITIMER_REAL, seconds)
 
-    def _give_up(self, _: int, frame: FrameType | None) -> NoReturn:
+    def _give_up(self, meter: "CpuMeter", _: int, frame: FrameType | None) -> NoReturn:
         message = (
             f"Still loading after {self._boot.load_timeout:g} s. "
             "Move slow work into a command, or raise sandbox.load_timeout."
         )
         problem = self._runtime.explainer.problem_at(self._runtime.stage, message, traceback.extract_stack(frame))
+        problem = msgspec.structs.replace(problem, starved=meter.was_starved(self._boot.load_timeout))
         self._send(Kind.DESCRIPTION, 0, to_json(Description(problems=(problem,))))
         os._exit(1)
 

@@ -25,7 +25,7 @@ class _Collector(logging.Handler):
             self.records.put_nowait((record.levelno, record.getMessage()))
 
 
-class Keeper:
+class WorkerActor:
     """Errors are returned, since Ray would wrap a raised one."""
 
     def __init__(self, source: Source, policy: Policy, class_name: str | None) -> None:

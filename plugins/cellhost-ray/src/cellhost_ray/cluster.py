@@ -8,14 +8,22 @@ import subprocess
 import sys
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 
 from cellhost import CellhostError
 
 _connecting = threading.Lock()  # Ray has one connection a process, whatever the number of hosts.
+_connected_pid: int | None = None
 
 
 def connect() -> None:
+    global _connected_pid
+    if _connected_pid not in (None, os.getpid()):
+        raise CellhostError(
+            "Ray's connection doesn't survive a fork. Open the host after the fork, or start processes with `spawn`."
+        )
+    _connected_pid = os.getpid()
     with _connecting:
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             return
@@ -48,6 +56,13 @@ def prepare_home(folder: Path) -> None:
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
 
 
+def _leave_to_parent(head: "subprocess.Popen[str]") -> None:
+    """A fork neither keeps the private Ray alive by its input, nor waits for it at exit."""
+    atexit.unregister(head.communicate)
+    if head.stdin:
+        head.stdin.close()
+
+
 def _start_local() -> str:
     if "ray" in sys.modules:
         raise CellhostError(
@@ -71,5 +86,6 @@ def _start_local() -> str:
             complaints.seek(0)
             raise CellhostError(f"A local Ray didn't start: {complaints.read()[-1000:]}")
     atexit.register(head.communicate)
+    os.register_at_fork(after_in_child=partial(_leave_to_parent, head))
     os.environ.update(settings)
     return address

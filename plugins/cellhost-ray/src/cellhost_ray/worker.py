@@ -21,12 +21,12 @@ from cellhost import (
     Worker,
     WorkerGoneError,
 )
-from cellhost_ray.actor import Keeper
+from cellhost_ray.actor import WorkerActor
 
 _STOP_SECONDS = 6
 _THREADS = 5
 """For a call, the waits for its progress and its log, and the ways to end it."""
-_Actor: Any = ray.remote(Keeper)
+_Actor: Any = ray.remote(WorkerActor)
 
 
 class RayWorker(Worker):
@@ -41,7 +41,7 @@ class RayWorker(Worker):
     ) -> None:
         self._resources = resources
         self._wait_seconds = wait_seconds
-        self._log = CellLog(name, policy.log_file)
+        self._log = CellLog(name, policy.log_file, policy.secrets)
         self._answers: queue.SimpleQueue[Future[Any] | None] = queue.SimpleQueue()
         self._relay = threading.Thread(target=self._relay_log, name=f"cellhost-ray-log-{name}", daemon=True)
         self._placed = self._lost = False

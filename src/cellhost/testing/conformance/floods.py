@@ -1,7 +1,7 @@
 """Checks of the limits on a cell's processes taken together."""
 
 from cellhost.testing.conformance.bench import GRANTED, MEMORY_MB, PATIENCE_SECONDS, PLAIN, Bench, expect
-from cellhost.worker.linux.family import MAX_PROCESSES, MAX_TASKS
+from cellhost.worker.linux.process_tree import MAX_PROCESSES, MAX_TASKS
 
 
 def check_process_flood(bench: Bench) -> None:

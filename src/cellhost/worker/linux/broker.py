@@ -6,8 +6,8 @@ import os
 import struct
 
 from cellhost.worker.linux import filters, metadata, processes
-from cellhost.worker.linux.family import Family
 from cellhost.worker.linux.kernel import NUMBERS
+from cellhost.worker.linux.process_tree import ProcessTree
 from cellhost.worker.linux.seccomp import Notice
 
 _NAMES = {number: name for name, number in NUMBERS.items()}
@@ -15,18 +15,18 @@ _HANDLER_AND_FLAGS = struct.Struct("=QQ")
 _IGNORE, _RESTART = 1, 0x10000000
 
 
-def answer(listener: int, family: Family, roots: list[str]) -> None:
+def answer(listener: int, tree: ProcessTree, roots: list[str]) -> None:
     """Answer one waiting call. `roots` are the real paths of the worker's writable folders."""
     with contextlib.suppress(OSError):  # The caller was interrupted or killed meanwhile.
         notice = Notice.receive(listener)
         try:
-            verdict = _judge(notice, family, roots)
+            verdict = _judge(notice, tree, roots)
         except OSError as error:
             verdict = error.errno or errno.EPERM
         notice.answer(verdict)
 
 
-def _judge(notice: Notice, family: Family, roots: list[str]) -> int | None:
+def _judge(notice: Notice, tree: ProcessTree, roots: list[str]) -> int | None:
     """A call may go on only for what its registers hold, since the worker can still change its memory."""
     name = _NAMES[notice.number]
     if name in metadata.CALLS:
@@ -34,30 +34,30 @@ def _judge(notice: Notice, family: Family, roots: list[str]) -> int | None:
         return 0
     if name in filters.FORKS:
         is_thread = name == "clone" and bool(notice.arguments[0] & filters.CLONE_THREAD)
-        return None if family.admit(notice.thread, is_thread) else errno.EAGAIN
+        return None if tree.admit(notice.thread, is_thread) else errno.EAGAIN
     if name == "mmap":
-        return None if family.admit_shared_memory(notice.arguments[1]) else errno.ENOMEM
+        return None if tree.admit_shared_memory(notice.arguments[1]) else errno.ENOMEM
     if name == "setsid":
         leader = processes.number(notice.thread, b"Tgid")
         notice.check_waiting()
-        family.add_session(leader)
+        tree.add_session(leader)
         return None
     if name == "rt_sigaction":
         _make_restartable(notice)
         return None
     target = notice.integer(name in filters.PRIORITIES)
     if name == "kill" and target <= 0:
-        return _judge_group(-target, family)
-    if target > 0 and family.has(target):
+        return _judge_group(-target, tree)
+    if target > 0 and tree.has(target):
         return None
     return errno.ESRCH if processes.ask(os.getsid, target) is None else errno.EPERM
 
 
-def _judge_group(group: int, family: Family) -> int | None:
+def _judge_group(group: int, tree: ProcessTree) -> int | None:
     """A group lies within one session, so one member speaks for all. 0 is the caller's own, and 1 means everyone."""
     if group == 1:
         return errno.EPERM
-    if group == 0 or any(processes.ask(os.getpgid, pid) == group for pid in family.members()):
+    if group == 0 or any(processes.ask(os.getpgid, pid) == group for pid in tree.members()):
         return None
     return errno.ESRCH
 

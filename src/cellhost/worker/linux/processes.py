@@ -1,4 +1,4 @@
-"""Finds, weighs and ends the descendants of this process, which must be a subreaper."""
+"""Finds, measures and ends the descendants of this process, which must be a subreaper."""
 
 import contextlib
 import os

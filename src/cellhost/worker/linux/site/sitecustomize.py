@@ -84,28 +84,37 @@ def _move_heap(heap: Any) -> None:
     heap.Arena._dir_candidates = []
 
 
-_MENDS = {"multiprocessing.util": _replace_primitives, "multiprocessing.heap": _move_heap}
+_PATCHES = {"multiprocessing.util": _replace_primitives, "multiprocessing.heap": _move_heap}
 
 
-class _Mender:
-    """Mends each of those modules once it has been imported."""
+class _Patcher:
+    """Patches each of those modules once it has been imported."""
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _MENDS:
+        if name not in _PATCHES:
             return None
         from importlib.machinery import PathFinder
 
         spec: Any = PathFinder.find_spec(name, path)
         run = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (run(module), _MENDS[name](module))
+        spec.loader.exec_module = lambda module: (run(module), _PATCHES[name](module))
         return spec
 
 
+def _add_script_folder() -> None:
+    """The host asks that nothing come from the current folder, but a script still needs the modules beside it."""
+    script = getattr(sys, "argv", [""])[0]
+    left_out = os.environ.get("PYTHONSAFEPATH") == "cellhost" and getattr(sys.flags, "safe_path", False)
+    if left_out and not script.startswith("-") and os.path.isfile(script):
+        sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+
+
 def _install() -> None:
-    sys.meta_path.insert(0, _Mender)
-    for name in _MENDS.keys() & sys.modules.keys():
-        _MENDS[name](sys.modules[name])
+    _add_script_folder()
+    sys.meta_path.insert(0, _Patcher)
+    for name in _PATCHES.keys() & sys.modules.keys():
+        _PATCHES[name](sys.modules[name])
 
 
 _install()

@@ -1,4 +1,4 @@
-"""A worker's start: it does what it can ahead of time, waits for its order, and confines itself."""
+"""A worker's start: it does what it can ahead of time, waits for its policy, and confines itself."""
 
 import contextlib
 import os
@@ -15,19 +15,19 @@ import msgspec
 
 from cellhost.worker.channel import Channel
 from cellhost.worker.linux import filters, kernel, landlock, seccomp
-from cellhost.worker.linux.order import Order, Setup
-from cellhost.worker.linux.rehearsal import PLAIN, rehearse
+from cellhost.worker.linux.messages import Setup, WorkerPolicy
 from cellhost.worker.linux.site import sitecustomize
+from cellhost.worker.linux.warm_up import PLAIN, warm_up
 from cellhost.worker.serve import serve
 
 _WIRE = 3
 _RESOLVER_FILES = ("/etc/resolv.conf", "/etc/hosts")
 _FRESH_SECONDS = 2.0
 _QUIET_SECONDS = 0.01
-_decode_order = msgspec.json.Decoder(Order).decode
+_decode_policy = msgspec.json.Decoder(WorkerPolicy).decode
 
 
-class Mould:
+class WorkerTemplate:
     """What the server prepares once, and the filter that it takes on, for every worker to inherit."""
 
     def __init__(self, setup: Setup) -> None:
@@ -57,9 +57,9 @@ class Mould:
             os.dup2(log, 2)
             ruleset = self._prepare(wire, handover, temp)
             if not select.select([_WIRE], [], [], _QUIET_SECONDS)[0]:
-                rehearse(PLAIN)  # It copies the pages that a load writes to, while nobody waits.
+                warm_up(PLAIN)  # It copies the pages that a load writes to, while nobody waits.
             channel = Channel(_WIRE, _WIRE)
-            self._confine(_decode_order(channel.receive()[-1]), ruleset, temp)
+            self._confine(_decode_policy(channel.receive()[-1]), ruleset, temp)
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException as error:
@@ -85,27 +85,27 @@ class Mould:
         kernel.close_from(_WIRE + 2)
         return _WIRE + 1
 
-    def _confine(self, order: Order, ruleset: int, temp: str) -> None:
-        if order.system is not None:
-            ruleset = self._landlock.ruleset(self._system_rules(order.system))
+    def _confine(self, policy: WorkerPolicy, ruleset: int, temp: str) -> None:
+        if policy.system is not None:
+            ruleset = self._landlock.ruleset(self._system_rules(policy.system))
             landlock.add(ruleset, self._landlock.rules([temp], landlock.WRITE))
         # The resolver's files may have been replaced while this worker waited.
-        read = order.read + _RESOLVER_FILES if order.network else order.read
+        read = policy.read + _RESOLVER_FILES if policy.network else policy.read
         landlock.add(ruleset, self._landlock.rules(read, landlock.READ))
-        landlock.add(ruleset, self._landlock.rules(order.terms.write, landlock.WRITE))
-        landlock.add(ruleset, self._landlock.exact_rules(order.granted_read, landlock.READ))
-        landlock.add(ruleset, self._landlock.exact_rules(order.terms.granted_write, landlock.WRITE))
+        landlock.add(ruleset, self._landlock.rules(policy.limits.write, landlock.WRITE))
+        landlock.add(ruleset, self._landlock.exact_rules(policy.granted_read, landlock.READ))
+        landlock.add(ruleset, self._landlock.exact_rules(policy.limits.granted_write, landlock.WRITE))
         self._keep_listings()
         try:
-            os.chdir(order.workspace)
+            os.chdir(policy.workspace)
         except OSError:
             os.chdir(temp)
-        if granted := order.env.pop("PYTHONPATH", ""):
+        if granted := policy.env.pop("PYTHONPATH", ""):
             os.environ["PYTHONPATH"] += os.pathsep + granted
-        os.environ.update(order.env)
-        _cap(resource.RLIMIT_DATA, order.terms.memory_mb << 20)
-        _cap(resource.RLIMIT_STACK, order.terms.memory_mb << 20)
-        if not order.network:
+        os.environ.update(policy.env)
+        _cap(resource.RLIMIT_DATA, policy.limits.memory_mb << 20)
+        _cap(resource.RLIMIT_STACK, policy.limits.memory_mb << 20)
+        if not policy.network:
             seccomp.install(self._offline_filter)
         landlock.enforce(ruleset)
         kernel.close_from(_WIRE + 1)

@@ -21,21 +21,21 @@ from typing import Literal
 from cellhost import BaseCell
 
 
-class Understudy(BaseCell):
-    'Stands in.'
+class Sample(BaseCell):
+    'A typical cell.'
 
-    def _cmd_act(self, text: str, %s) -> dict:
-        'Act.'
+    def _cmd_repeat(self, text: str, %s) -> dict:
+        'Repeat a text.'
         return {"text": text * count}
 """
 
 
-def rehearse(parameters: str) -> None:
-    files = {"understudy.py": (_CELL % parameters).encode()}
+def warm_up(parameters: str) -> None:
+    files = {"sample.py": (_CELL % parameters).encode()}
     boot = Boot(
-        module=f"{PACKAGE}.understudy",
+        module=f"{PACKAGE}.sample",
         class_name=None,
-        root="/rehearsal",
+        root="/warm-up",
         files=files,
         config={},
         data_dir="",
@@ -48,5 +48,5 @@ def rehearse(parameters: str) -> None:
     finally:
         sys.addaudithook = add_hook
     to_json(runtime.load())
-    runtime.run(Request("Understudy", "act", {"text": "", "count": 2}, None, None), Running(lambda *_: None))
+    runtime.run(Request("Sample", "repeat", {"text": "", "count": 2}, None, None), Running(lambda *_: None))
     runtime.unload()

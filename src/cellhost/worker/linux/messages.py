@@ -5,7 +5,7 @@ from msgspec import Struct
 SPARES = 2
 """How many workers a server keeps forked ahead."""
 INTERRUPT = b"!"
-"""On the leash: have the worker say where it is, and die."""
+"""On the control socket: have the worker say where it is, and die."""
 SAFE_PATH = "cellhost"
 """As PYTHONSAFEPATH: leave the current folder off the import path, but not the folder of a script."""
 
@@ -17,7 +17,7 @@ class Setup(Struct):
     system: tuple[str, ...]
 
 
-class Terms(Struct, array_like=True):
+class WorkerLimits(Struct, array_like=True):
     """For the server: what it must know to answer for one worker. Later workers inherit its memory."""
 
     write: tuple[str, ...]
@@ -26,10 +26,10 @@ class Terms(Struct, array_like=True):
     memory_mb: int
 
 
-class Order(Struct, array_like=True):
+class WorkerPolicy(Struct, array_like=True):
     """For the worker alone, since it may hold secrets. `system` is None if it is the server's."""
 
-    terms: Terms
+    limits: WorkerLimits
     read: tuple[str, ...]
     granted_read: tuple[str, ...]
     network: bool
@@ -38,7 +38,7 @@ class Order(Struct, array_like=True):
     system: tuple[str, ...] | None
 
 
-class Ending(Struct, array_like=True):
+class Exit(Struct, array_like=True):
     """For the host: the exit status, and why the server killed the worker, if it did."""
 
     status: int

@@ -17,7 +17,7 @@ def main() -> NoReturn:
     kernel.drop_privileges()
     kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
     # The socket alone wouldn't tell of the host's end, since a fork of the host may hold it too.
-    host, keeper = (kernel.syscall("pidfd_open", pid, 0) for pid in (os.getppid(), os.getpid()))
+    host, reaper = (kernel.syscall("pidfd_open", pid, 0) for pid in (os.getppid(), os.getpid()))
     temp = folders.make_root()
     try:
         if server := os.fork():
@@ -26,7 +26,7 @@ def main() -> NoReturn:
         else:
             from cellhost.worker.forkserver import run
 
-            run(keeper, temp)
+            run(reaper, temp)
     except Exception:
         import traceback
 

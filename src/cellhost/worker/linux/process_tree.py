@@ -10,20 +10,20 @@ MAX_PROCESSES = max(128, 4 * (os.cpu_count() or 1))
 MAX_TASKS = 8 * MAX_PROCESSES
 """Processes and threads together."""
 
-_QUICKEST_WEIGHING, _SLOWEST_WEIGHING = 0.05, 1.0
+_QUICKEST_MEASURING, _SLOWEST_MEASURING = 0.05, 1.0
 _STEADY_BYTES = 1 << 20
 
 
-class Family:
+class ProcessTree:
     """A process can leave its group and outlive its parent, but the broker sees it start each new session.
 
-    `sessions` is shared by all of a server's families, so that a number used again has one owner.
+    `sessions` is shared by all of a server's trees, so that a number used again has one owner.
     """
 
-    def __init__(self, pid: int, sessions: dict[int, "Family"]) -> None:
+    def __init__(self, pid: int, sessions: dict[int, "ProcessTree"]) -> None:
         self.pid = pid
         self.memory = 0
-        self.weigh_at: float | None = None
+        self.measure_at: float | None = None
         """When to look at its memory next. A lone process needs none until it uses the CPU again."""
         self._sessions = sessions
         self._own_sessions: set[int] = set()
@@ -31,8 +31,8 @@ class Family:
         self._processes = self._tasks = 1  # Never fewer than there are, since only a count lowers them.
         self._counted: list[int] = []
         self._forking: set[int] = set()
-        self._weight = 0
-        self._pause = _QUICKEST_WEIGHING
+        self._resident = 0
+        self._pause = _QUICKEST_MEASURING
         self.add_session(pid)
 
     def add_session(self, leader: int) -> None:
@@ -66,25 +66,25 @@ class Family:
         if not is_thread:
             self._processes += 1
             self._has_forked = True
-            self.weigh_soon()
+            self.measure_soon()
         return True
 
     def admit_shared_memory(self, size: int) -> bool:
         if size <= self.memory:
             self._shares_memory = True
-            self.weigh_soon()
+            self.measure_soon()
         return size <= self.memory
 
-    def is_overweight(self) -> bool:
+    def is_over_limit(self) -> bool:
         """Look at its memory, and plan the next look: the steadier it is, the later."""
         members = list(map(processes.living_thread, self.members()))
-        weight = sum(map(processes.resident_bytes, members))
-        steady = abs(weight - self._weight) < _STEADY_BYTES
-        self._weight = weight
-        self._pause = min(2 * self._pause, _SLOWEST_WEIGHING) if steady else _QUICKEST_WEIGHING
+        resident = sum(map(processes.resident_bytes, members))
+        steady = abs(resident - self._resident) < _STEADY_BYTES
+        self._resident = resident
+        self._pause = min(2 * self._pause, _SLOWEST_MEASURING) if steady else _QUICKEST_MEASURING
         alone = len(members) <= 1 and not self._shares_memory
-        self.weigh_at = None if alone and self._pause == _SLOWEST_WEIGHING else monotonic() + self._pause
-        return weight > self.memory and sum(map(processes.owned_bytes, members)) > self.memory
+        self.measure_at = None if alone and self._pause == _SLOWEST_MEASURING else monotonic() + self._pause
+        return resident > self.memory and sum(map(processes.owned_bytes, members)) > self.memory
 
     def end(self) -> None:
         """Kill what the worker has left behind. The broker must admit no more."""
@@ -111,9 +111,9 @@ class Family:
     def _has_room(self, is_thread: bool) -> bool:
         return self._tasks < MAX_TASKS and (is_thread or self._processes < MAX_PROCESSES)
 
-    def weigh_soon(self) -> None:
-        self._pause = _QUICKEST_WEIGHING
-        self.weigh_at = min(self.weigh_at or float("inf"), monotonic() + self._pause)
+    def measure_soon(self) -> None:
+        self._pause = _QUICKEST_MEASURING
+        self.measure_at = min(self.measure_at or float("inf"), monotonic() + self._pause)
 
 
 def _exists(pid: int) -> bool:
