@@ -15,6 +15,7 @@ import msgspec
 
 from cellhost.errors import CellhostError
 from cellhost.host import Host
+from cellhost.system.secrets import HIDDEN
 
 PLAIN, GRANTED = "plain", "granted"
 """The two cells: one with the default policy, and one with a grant of each kind."""
@@ -65,7 +66,9 @@ class Bench(ExitStack):
         return file
 
     def call(self, cell: str, action: str, *arguments: object, **options: Any) -> dict[str, Any]:
-        return self.host.call(cell, request(action, *arguments), **options)
+        """The host masks the secret in a result, which would hide a leak, so it is put back."""
+        text = msgspec.json.encode(self.host.call(cell, request(action, *arguments), **options)).decode()
+        return msgspec.json.decode(text.replace(HIDDEN, self.secret), type=dict[str, Any])
 
     def attempt(self, cell: str, action: str, *arguments: object) -> Any:
         """Have a cell try something. Gives what it got, or None if the system refused."""
