@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import threading
@@ -6,7 +7,9 @@ import pytest
 from pypdf.annotations import FreeText, Link
 
 from cellhost import CallError, Cancellation
+from cellhost.sandbox.forked import why_unavailable
 from cellhost.toolkit.pdf import read_pdf
+from cellhost.worker.linux import landlock
 from support import wait_until
 from support.pdfs import make_pdf
 
@@ -19,7 +22,7 @@ def evaluate(data: bytes) -> str:
 
 class Probe(BaseCell):
     def on_load(self):
-        self.parser = Parser(self.config.get("seconds", 30))
+        self.parser = Parser(self.config["seconds"])
 
     def on_unload(self):
         self.parser.close()
@@ -32,9 +35,11 @@ PID = "str(__import__('os').getpid())"
 SLEEP = "__import__('time').sleep(100)"
 
 
-def prober(home, settings=""):
+def prober(home, seconds=30, **sandbox):
     home.write("components/probe.py", CELL)
-    home.settings(f"sandbox: {{whitelist: [probe]}}\n{settings}")
+    home.settings(
+        json.dumps({"sandbox": {"whitelist": ["probe"], **sandbox}, "cells": {"probe": {"seconds": seconds}}})
+    )
     host = home.host()
 
     def probe(code, **options):
@@ -75,8 +80,33 @@ def test_a_worker_that_died_while_idle_is_replaced(home):
     assert probe(PID)["result"] != pid
 
 
+def test_an_unused_worker_ends(home):
+    pid = prober(home, idle_timeout=0.05)(PID)["result"]
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+
+
+@pytest.mark.skipif(bool(why_unavailable()), reason="needs the kernel's sandbox")
+def test_a_parser_reaches_neither_the_workspace_nor_the_network(home, site):
+    probe, note = prober(home), home.write("workspace/note.txt", "secret")
+    for code in (
+        f"open({str(note)!r}).read()",
+        f"open({str(note)!r}, 'w').name",
+        f"str(__import__('socket').create_connection(('127.0.0.1', {site.server_port})))",
+    ):
+        assert "can't be read" in probe(code)["error"]
+    assert (note.read_text(), site.connections) == ("secret", 0)
+
+
+def test_where_the_kernel_cannot_confine_a_parser_still_has_a_process_of_its_own(home, monkeypatch):
+    monkeypatch.setattr(landlock, "abi_version", lambda: 0)
+    monkeypatch.setenv("SOME_KEY", "secret")
+    probe = prober(home)
+    assert probe(PID)["result"] != str(os.getpid())
+    assert probe("str('SOME_KEY' in __import__('os').environ)")["result"] == "False"
+
+
 def test_a_parser_that_hangs_is_stopped(home):
-    assert prober(home, "cells: {probe: {seconds: 0.01}}")(SLEEP)["error_type"] == "timeout"
+    assert prober(home, seconds=0.01)(SLEEP)["error_type"] == "timeout"
 
 
 def test_a_slow_file_holds_up_no_other_and_can_be_cancelled(home):

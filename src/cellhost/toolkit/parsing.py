@@ -18,6 +18,7 @@ from cellhost.errors import CallError, Result, shorten
 from cellhost.records.calls import Call, cancelled
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Worker, WorkerGoneError
+from cellhost.system import deadlines
 from cellhost.toolkit.parser_cell import ParserCell
 
 _MAX_WORKERS = 2
@@ -36,6 +37,7 @@ class Parser:
         self._room = threading.Semaphore(_MAX_WORKERS)
         self._lock = threading.Lock()
         self._kept: _ParserWorker | None = None
+        self._expiry: deadlines.Deadline | None = None
         self._closed = False
 
     def run(self, call: Call, function: Callable[..., _Value], data: bytes, **options: Any) -> _Value:
@@ -80,17 +82,24 @@ class Parser:
         except BaseException:  # A file that broke the parser may have left it in any state.
             worker.stop()
             raise
-        if spare := self._swap(worker):
+        if spare := self._swap(worker, request.host.settings.sandbox.idle_timeout):
             spare.stop()
         return result
 
-    def _swap(self, worker: "_ParserWorker | None") -> "_ParserWorker | None":
-        """Keep this worker, and give the one that is left over."""
+    def _swap(self, worker: "_ParserWorker | None", seconds: float = 0) -> "_ParserWorker | None":
+        """Keep this worker for so long, and give the one that is left over."""
         with self._lock:
             if worker and self._closed:
                 return worker
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = deadlines.after(seconds, self._expire) if worker else None
             previous, self._kept = self._kept, worker
             return previous
+
+    def _expire(self) -> None:
+        if worker := self._swap(None):
+            threading.Thread(target=worker.stop, name="cellhost-parser-stop", daemon=True).start()
 
 
 class _ParserWorker:
@@ -104,11 +113,9 @@ class _ParserWorker:
         self._late = False
 
     def ask(self, request: Call, seconds: float) -> Result:
-        timer = threading.Timer(seconds + (0 if self._loaded else self._sandbox.startup_seconds), self._time_out)
-        timer.daemon = True
+        deadline = deadlines.after(seconds + (0 if self._loaded else self._sandbox.startup_seconds), self._time_out)
         request.cancellation.add_callback(self._worker.kill)
         try:
-            timer.start()
             if not self._loaded and (problems := self._worker.describe().problems):
                 raise CallError("crashed", problems[0].message)
             self._loaded = True
@@ -122,7 +129,7 @@ class _ParserWorker:
                 raise
             raise CallError(error.error_type, f"The file can't be read: {shorten(str(error), 500)}") from None
         finally:
-            timer.cancel()
+            deadline.cancel()
             request.cancellation.remove_callback(self._worker.kill)
 
     def stop(self) -> None:

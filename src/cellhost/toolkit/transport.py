@@ -9,6 +9,7 @@ from typing import Any, Self
 import httpx2
 
 from cellhost.records.calls import Cancellation
+from cellhost.system import deadlines
 from cellhost.toolkit.addresses import Guard
 
 
@@ -53,18 +54,17 @@ class Cutoff:
         self.request_left = False
         """Whether the server may have had a whole request."""
         self._cancellation = cancellation
-        self._timer = threading.Timer(seconds, self._cut)
-        self._timer.daemon = True
+        self._seconds = seconds
         self._lock = threading.Lock()
         self._sockets: list[socket.socket] = []
 
     def __enter__(self) -> Self:
-        self._timer.start()
+        self._deadline = deadlines.after(self._seconds, self._cut)
         self._cancellation.add_callback(self._cut)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._timer.cancel()
+        self._deadline.cancel()
         self._cancellation.remove_callback(self._cut)
         with self._lock:
             while self._sockets:
