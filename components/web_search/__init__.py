@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
 
-from cellhost import BaseCell, CallError
+from cellhost import BaseCell, Call, CallError
 from cellhost.toolkit.config import read_config
 
 if TYPE_CHECKING:
@@ -45,7 +45,11 @@ class WebSearch(BaseCell):
             raise CallError("invalid_arguments", "`keywords` is empty. Say what to search for.")
         query = Query(" ".join(keywords.split()), max_results, "day" if time_range == "hour" else time_range)
         notes = ["No engine can search the last hour, so this is the last day."] if time_range == "hour" else []
-        return self._ready().search(query, engine.strip().lower(), notes, self.current_call().cancellation)
+        call = self.current_call()
+        answer = self._ready().search(query, engine.strip().lower(), notes, call.cancellation)
+        if call.parent:
+            _offer_addresses(call, answer["results"], keywords)
+        return answer
 
     def _cmd_close(self) -> dict[str, Any]:
         """Forget the results of recent searches."""
@@ -60,3 +64,12 @@ class WebSearch(BaseCell):
         with self._lock:
             searcher = self._searcher = self._searcher or Searcher(read_config(self, Options, **fallbacks))
         return searcher
+
+
+def _offer_addresses(call: Call, results: list[dict[str, str]], keywords: str) -> None:
+    """Let the model open the results. A snippet may echo the keywords, so the model's own hosts don't count there."""
+    from cellhost.toolkit.given_urls import GivenUrls, urls_in
+
+    own = {url.host for url in urls_in(keywords, bare=True)}
+    quoted = (str(url) for result in results for url in urls_in(result["snippet"]) if url.host not in own)
+    GivenUrls(call).add([*(result["url"] for result in results), *quoted])

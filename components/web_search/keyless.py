@@ -4,7 +4,6 @@ Its front door reports a block and an empty result in the same words, so its eng
 with an eye on the replies.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -15,7 +14,7 @@ from lxml import html
 
 from cellhost import CallError, Cancellation
 
-from .query import Blocked, Engine, Hit, Options, Query
+from .query import Blocked, Engine, Findings, Hit, Options, Query
 
 _TITLE_LOOKUPS = ("wikipedia", "grokipedia")
 _NO_RESULTS = 303
@@ -26,11 +25,14 @@ _CHALLENGE = (
 )
 
 
-@dataclass
 class _Result(TextResult):
     """Keeps the URL as it is. ddgs would unquote it, and so turn /wiki/C%23 into another page's."""
 
-    _normalizers = {name: tidy for name, tidy in TextResult._normalizers.items() if name != "href"}
+    def __setattr__(self, name: str, value: str) -> None:
+        if name == "href":
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
 
 
 def keyless_engines() -> dict[str, Engine]:
@@ -39,7 +41,7 @@ def keyless_engines() -> dict[str, Engine]:
     return {name: partial(_search, name) for name in names}
 
 
-def _search(name: str, query: Query, options: Options, cancellation: Cancellation) -> list[Hit]:
+def _search(name: str, query: Query, options: Options, cancellation: Cancellation) -> Findings:
     pages = []
 
     def request(engine: Any, *arguments: Any, **keywords: Any) -> str | None:
@@ -64,7 +66,8 @@ def _search(name: str, query: Query, options: Options, cancellation: Cancellatio
         raise
     except Exception as error:  # A scraper can fail in any way when its site changes, and the next may work.
         raise CallError("exception", f"{name} failed: {str(error)[:200] or type(error).__name__}") from None
-    return hits
+    doubt = f"{name} gave a page with no results to be read, which can also mean that its layout has changed."
+    return Findings(hits, doubt if pages and not hits else "")
 
 
 def _unwrapped(url: str) -> str:

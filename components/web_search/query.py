@@ -32,6 +32,12 @@ class Hit(NamedTuple):
     snippet: str
 
 
+class Findings(NamedTuple):
+    hits: list[Hit]
+    gap: str = ""
+    """Why there may be more than these, in a sentence."""
+
+
 class Blocked(CallError):
     """The engine refused to search, which says nothing of whether there are results."""
 
@@ -39,5 +45,5 @@ class Blocked(CallError):
         super().__init__("exception", message)
 
 
-Engine = Callable[[Query, Options, Cancellation], list[Hit]]
+Engine = Callable[[Query, Options, Cancellation], Findings]
 """Gives no hits only if it searched and found none. Otherwise it raises `Blocked` or another `CallError`."""

@@ -6,6 +6,7 @@ from typing import Any
 from cachetools import TTLCache
 
 from cellhost import CallError, Cancellation, SettingsError
+from cellhost.toolkit.display import shorten
 
 from .query import Blocked, Engine, Hit, Options, Query
 from .services import searxng, tavily
@@ -32,7 +33,7 @@ class Searcher:
             order = sorted(self._engines, key=lambda name: (name != first, name in self._blocking))
         answer = known | {"from_cache": True} if known else self._ask_in_turn(order, query, cancellation)
         if not answer["results"]:
-            unheard = " Some engines could not search, so there may be some." if answer.get("problems") else ""
+            unheard = " There may be some all the same: see `problems`." if answer.get("problems") else ""
             notes = [
                 *notes,
                 f"No results.{unheard} Try other keywords{' or no time_range' if query.time_range else ''}.",
@@ -48,7 +49,17 @@ class Searcher:
         results: list[dict[str, str]] = []
         for name in order:
             try:
-                results = _tidy(self._engines[name](query, self._options, cancellation))[: query.max_results]
+                hits, gap = self._engines[name](query, self._options, cancellation)
+                usable = [
+                    hit for hit in hits if hit.url.startswith(("http://", "https://")) and len(hit.url) <= _MAX_URL
+                ]
+                if len(usable) < len(hits):
+                    gap += (
+                        f" {len(hits) - len(usable)} of its results are left out, as their addresses can't be fetched."
+                    )
+                if gap:
+                    problems[name] = gap.strip()
+                results = _tidy(usable)[: query.max_results]
                 outcomes[name] = "ok" if results else "no hits"
             except CallError as error:
                 outcomes[name] = "blocked" if isinstance(error, Blocked) else "failed"
@@ -60,7 +71,7 @@ class Searcher:
             if results:
                 break
         report: dict[str, Any] = {"tried_engines": list(outcomes), "engine_health": outcomes}
-        if len(problems) == len(outcomes):
+        if set(outcomes.values()) <= {"blocked", "failed"}:
             message = "No engine could search, so this doesn't mean that there are no results."
             cure = "Try again later, or set up SearXNG or Tavily under `cells.web_search`."
             raise CallError("exception", " ".join([message, *problems.values(), cure]), **report)
@@ -87,10 +98,9 @@ def _choose_engines(options: Options) -> dict[str, Engine]:
 
 
 def _tidy(hits: list[Hit]) -> list[dict[str, str]]:
-    """Each web URL once, with texts of modest length."""
+    """Each URL once, with texts of modest length."""
     results: dict[str, dict[str, str]] = {}
     for url, title, snippet in hits:
-        if url.startswith(("http://", "https://")) and len(url) <= _MAX_URL and url not in results:
-            title, snippet = " ".join(title.split()), " ".join(snippet.split())
-            results[url] = {"url": url, "title": title[:_MAX_TITLE], "snippet": snippet[:_MAX_SNIPPET]}
+        title, snippet = shorten(" ".join(title.split()), _MAX_TITLE), shorten(" ".join(snippet.split()), _MAX_SNIPPET)
+        results.setdefault(url, {"url": url, "title": title, "snippet": snippet})
     return list(results.values())

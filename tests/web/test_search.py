@@ -205,6 +205,21 @@ def test_a_blocked_searxng_is_the_only_engine_asked_if_so_set(configured, site, 
     assert len(site.visits) == 1
 
 
+def test_results_that_may_be_missing_are_named(configured, site):
+    some = {"results": [*rows([1]), {"url": "magnet:?xt=1"}], "unresponsive_engines": [["google", "timeout"]]}
+    url = site.serve("/search", reply(some), reply("Too Many Requests", 429))
+    result = configured("web_search", searxng_url=url, engines=["searxng"])("search", keywords="pools")
+    assert len(result["results"]) == 1
+    assert all(part in result["problems"]["searxng"] for part in ("google", "page 2", "1 of its results"))
+
+
+def test_a_page_of_an_unknown_layout_is_not_taken_for_a_sure_no(web, site):
+    site.serve(DUCKDUCKGO, "<main><a href='https://a.test/'>A result in a new layout</a></main>")
+    result = web("search", keywords="pools")
+    assert "may be some" in result["hint"]
+    assert "layout" in result["problems"]["duckduckgo"]
+
+
 def test_a_listed_engine_that_is_not_set_up(configured):
     assert "tavily needs" in configured("web_search", engines=["tavily"])("search", keywords="x")["error"]
 
