@@ -1,9 +1,9 @@
 """Reads web pages, over plain HTTP or in a browser. Try it: cellhost call web_fetch.fetch url=https://example.com"""
 
 import threading
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta
 
@@ -15,11 +15,14 @@ from .options import Options
 
 if TYPE_CHECKING:
     from .browser import Browser
+    from .consent import Consent
     from .fetcher import Fetcher
     from .tab import Tab
 
 PageNumber = Annotated[int, Meta(ge=1)]
 Action = Literal["click", "input", "press", "select", "hover", "scroll", "back", "forward", "reload", "wait"]
+
+_Value = TypeVar("_Value")
 
 
 class WebFetch(BaseCell):
@@ -34,6 +37,8 @@ class WebFetch(BaseCell):
         self._browser: Browser | None = None
 
     def on_unload(self) -> Awaitable[None] | None:
+        if self._fetcher:
+            self._fetcher.close()
         return self._browser.stop() if self._browser else None
 
     def _cmd_fetch(
@@ -45,7 +50,7 @@ class WebFetch(BaseCell):
         wait_time: float = 3,
         whole_page: bool = False,
     ) -> dict[str, Any]:
-        """Get a URL's main text as Markdown, a page at a time, or search it.
+        """Get a page's or a PDF's text, a part at a time, or search it; or see an image.
 
         Args:
             url: An http or https URL. Leave it out to go on with the last one.
@@ -60,12 +65,12 @@ class WebFetch(BaseCell):
         fetcher, conversation = self._http(), self._conversation()
         reader = fetcher.readers.get(conversation)
         if url and (action == "open" or not reader or not reader.shows(url, whole_page)):
-            reader = fetcher.open(url, whole_page, conversation, self.current_call().cancellation)
+            reader = fetcher.open(url, whole_page, conversation, self.current_call())
         if not reader:
             raise CallError("invalid_arguments", "No page has been fetched in this conversation. Give `url`.")
         if action == "search" or (action == "open" and keyword):
-            return reader.document.search(keyword)
-        return reader.turn(page, {"next": 1, "prev": -1}.get(action, 0))
+            return self._shown(reader.document.search(keyword))
+        return self._shown(reader.turn(page, {"next": 1, "prev": -1}.get(action, 0)))
 
     def _cmd_fetch_many(
         self,
@@ -81,8 +86,8 @@ class WebFetch(BaseCell):
             max_workers: How many to fetch at a time, at most 5.
         """
         results = []
-        for result in self._http().first_pages(urls, min(max(max_workers, 1), 5), self.current_call().cancellation):
-            results.append(result)
+        for result in self._http().first_pages(urls, min(max(max_workers, 1), 5), self.current_call()):
+            results.append(self._shown(result) if result["success"] else result)
             self.report_progress(f"Fetched {len(results)} of {len(urls)}", len(results), len(urls))
         good = sum(result["success"] for result in results)
         summary = {"results": results, "success_count": good, "fail_count": len(urls) - good, "total": len(urls)}
@@ -107,14 +112,18 @@ class WebFetch(BaseCell):
             wait_time: The most seconds that a browser waits for the page to settle.
             page: Which page of the text, from 1.
         """
+        if url:
+            await _in_thread(self._consent().to_open, url, True)
         async with self._tab(wait_time, create=bool(url)) as tab:
             if url:
                 await tab.open(url, again=action == "open")
             if action == "find" or (action == "open" and keyword):
-                return await tab.find(keyword)
-            if action == "structure":
-                return await tab.tree(page or 1)
-            return await tab.scroll() if action == "scroll" else await tab.text(page or 1)
+                result = await tab.find(keyword)
+            elif action == "structure":
+                result = await tab.tree(page or 1)
+            else:
+                result = await tab.scroll() if action == "scroll" else await tab.text(page or 1)
+        return await _in_thread(self._shown, result)
 
     async def _cmd_find_in_page(self, keyword: str) -> dict[str, Any]:
         """Search the browser's page.
@@ -122,8 +131,7 @@ class WebFetch(BaseCell):
         Args:
             keyword: The text to look for, in any case.
         """
-        async with self._tab() as tab:
-            return await tab.find(keyword)
+        return await self._cmd_read(action="find", keyword=keyword, wait_time=0)
 
     async def _cmd_get_element_tree(self, page: PageNumber | None = None) -> dict[str, Any]:
         """List the browser page's links, buttons and fields, each with a ref.
@@ -131,8 +139,7 @@ class WebFetch(BaseCell):
         Args:
             page: Which page of the text, from 1.
         """
-        async with self._tab() as tab:
-            return await tab.tree(page or 1)
+        return await self._cmd_read(action="structure", page=page, wait_time=0)
 
     async def _cmd_control(
         self,
@@ -153,8 +160,16 @@ class WebFetch(BaseCell):
             y: Pixels from the top to click or hover at, or to scroll down by.
             wait_after: Seconds to let the page react.
         """
+        consent, readers = self._consent(), None
+        if value and consent.guards_typing(action, value):
+            async with self._tab() as tab:
+                readers = await tab.readers_of_typing(selector)
+            await _in_thread(consent.to_type, value, readers)  # Outside the tab's time limit.
         async with self._tab(wait_after) as tab:
-            return await tab.control(action, selector, value, x, y)
+            if readers and await tab.readers_of_typing(selector) != readers:
+                raise CallError("denied", "The page went to another site, so nothing was typed. Read it again.")
+            result = await tab.control(action, selector, value, x, y)
+        return await _in_thread(self._shown, result)
 
     async def _cmd_execute_script(self, script: str, wait_after: float = 1.0) -> dict[str, Any]:
         """Run JavaScript in the browser's page.
@@ -163,11 +178,12 @@ class WebFetch(BaseCell):
             script: An expression, or statements that may use return and await.
             wait_after: Seconds to let the page react.
         """
+        await _in_thread(self._consent().to_run, script)
         async with self._tab(wait_after) as tab:
             return await tab.run(script)
 
     async def _cmd_get_screenshot(self, full_page: bool = False, selector: str | None = None) -> dict[str, Any]:
-        """Save a PNG of the browser's page in the workspace.
+        """See the browser's page, and save it as a PNG in the workspace.
 
         Args:
             full_page: Include what is scrolled out of view.
@@ -189,6 +205,16 @@ class WebFetch(BaseCell):
         call = self.current_call()
         return (call.parent, Rights.of(call).identity) if call.session_id is None else call.session_id
 
+    def _consent(self) -> "Consent":
+        from .consent import Consent
+
+        return Consent(self.current_call(), read_config(self, Options))
+
+    def _shown(self, result: dict[str, Any]) -> dict[str, Any]:
+        """Pass on what a page says, and let the model open the addresses in it."""
+        self._consent().learn_from(result)
+        return result
+
     def _http(self) -> "Fetcher":
         from .fetcher import Fetcher
 
@@ -207,3 +233,10 @@ class WebFetch(BaseCell):
             raise CallError("exception", message) from None
         self._browser = self._browser or Browser(read_config(self, Options))
         return self._browser.tab(self._conversation(), min(max(wait, 0), 30), create=create)
+
+
+async def _in_thread(function: Callable[..., _Value], *arguments: object) -> _Value:
+    """A wait for a person or the disk mustn't hold up other conversations' pages."""
+    import asyncio
+
+    return await asyncio.to_thread(function, *arguments)

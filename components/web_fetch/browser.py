@@ -18,6 +18,7 @@ from .tab import Tab
 
 MAX_SESSIONS = 8
 
+_DRIVER_SECONDS = 3
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _NOWHERE = "https://nowhere.invalid:1/"  # Chromium refuses this port before it looks up the name.
 _QUIET_FLAGS = (
@@ -38,7 +39,7 @@ _NO_PAGE = "No page is open in the browser for this conversation; an unused one 
 @dataclass
 class _Session:
     tab: Tab
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     users: int = 0
     expiry: asyncio.Task[None] | None = None
 
@@ -62,7 +63,7 @@ class Browser:
         session = await asyncio.shield(self._session(conversation, create))
         session.users += 1
         try:
-            async with session.turn, asyncio.timeout(self._options.timeout + wait):
+            async with session.lock, asyncio.timeout(self._options.timeout + wait):
                 session.tab.begin(wait)
                 yield session.tab
         except playwright.Error as error:
@@ -124,7 +125,8 @@ class Browser:
             flags += await proxy.start()
             self._running.push_async_callback(proxy.stop)
             self._failures = proxy.failures
-        driver = await self._running.enter_async_context(playwright.async_playwright())
+        driver = await playwright.async_playwright().start()
+        self._running.push_async_callback(_stop_driver, driver)
         chromium = await driver.chromium.launch(
             executable_path=program,
             args=flags,
@@ -159,6 +161,12 @@ class Browser:
             self._forget(conversation)
         self._chromium = None
         await self._running.aclose()
+
+
+async def _stop_driver(driver: playwright.Playwright) -> None:
+    """It ends when its input does, and a fork of the host may hold that open for as long as it lives."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(driver.stop(), _DRIVER_SECONDS)
 
 
 def _find_program(setting: str) -> str:

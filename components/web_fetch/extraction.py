@@ -1,103 +1,115 @@
-"""Finds the title and the text of an HTML page."""
+"""Finds the title and the text of a page. Run `extract` through a `Parser`, never in the host."""
 
+import math
 import re
-import warnings
-from contextlib import suppress
-from typing import NamedTuple
-from urllib.parse import urljoin
+import sys
+from typing import TYPE_CHECKING
+from urllib.parse import urldefrag
 
-from lxml import etree, html
-from lxml.html.defs import block_tags
+from msgspec import Struct
 
-with warnings.catch_warnings(action="ignore"):  # Its own downloader, which goes unused, warns of missing extras.
-    import trafilatura
+from cellhost import CallError
 
-MAX_ELEMENTS = 30_000
-"""Finding the main text costs about 1 kB an element, and holds up the host's other threads."""
+if TYPE_CHECKING:
+    from lxml.html import HtmlElement
 
-_PROSE_BYTES = 120
+_HTML_TYPES = ("text/html", "application/xhtml+xml")
+_VAGUE_TYPES = ("", "application/octet-stream", "application/pdf")
+_BINARY_TYPES = ("audio/", "video/", "font/")
+_HTML_START = re.compile(r"\s*<(?:[a-z]|!)", re.IGNORECASE)
+_MAX_ELEMENTS = 50_000
+"""Looking for furniture doubles the time that a page takes."""
 _MAX_LINK_CHARACTERS = 20_000_000
-_PAGE_END = re.compile(r"</(?:body|html)\s*>", re.IGNORECASE)
-_MARKS = {f"h{level}": "#" * level + " " for level in range(1, 7)} | {"li": "- "}
-_UNSEEN = ("script", "style", "template", "svg", "title")
-_BLOCKS = block_tags - {"td", "th", "del", "ins"} | {"html", "br", "article", "section", "main", "nav", "option"}
+_RECURSION_LIMIT = 20_000
+"""lxml nests up to 2,048 elements, and each takes a few calls."""
+_FORWARDING_SECONDS = 1
+_FORWARDING_CHARACTERS = 500
+_PAGE_END = re.compile(rb"</(?:body|html)\s*>", re.IGNORECASE)
+_REFRESH = re.compile(r"\s*+(\d{0,9}+)[\d.]*+[;,\s]++(?:url\s*=)?(.+)", re.IGNORECASE)
+_SCRIPTS = "//script[not(@type) or @type='' or @type='module' or contains(@type, 'script')]"
 
 
-class Extract(NamedTuple):
-    title: str
-    text: str
-    note: str = ""
+class Extract(Struct):
+    title: str = ""
+    text: str = ""
+    notes: list[str] = []
+    """What a person would see and the text lacks."""
+    forwards_to: str = ""
+    """Where a refresh leads, if the page is there only to send its reader on."""
 
 
-def extract(markup: str, url: str, whole_page: bool) -> Extract:
+def extract(body: bytes, url: str, whole_page: bool, content_type: str, refresh: str) -> Extract:
+    """The last two are the response's headers."""
+    from w3lib.encoding import html_to_unicode
+
+    kind = content_type.partition(";")[0].strip().lower()
+    _, text = html_to_unicode(content_type, body)
+    if kind.startswith(_BINARY_TYPES) or (kind != "text/html" and "\0" in text[:1024]):
+        what = f"{kind[:100] or 'no stated type'}, {len(body):,} bytes"
+        raise CallError("invalid_arguments", f"It is not text, a PDF or an image ({what}).")
+    if kind in _HTML_TYPES or (kind in _VAGUE_TYPES and _HTML_START.match(text)):
+        found = _from_html(text.encode(errors="replace"), url, whole_page, refresh)
+    else:
+        found = Extract(text=text, notes=[] if text else ["The reply is empty."])
+    if lost := found.text.count("\ufffd"):
+        found.notes.append(f"{lost:,} characters show as \ufffd, since they are not in the page's charset.")
+    return found
+
+
+def _from_html(markup: bytes, url: str, whole_page: bool, refresh: str) -> Extract:
+    from lxml import etree, html
+
+    from .main_part import drop_furniture
+    from .markdown import Writer, absolute
+
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     # Without huge_tree, all that follows a few hundred unclosed tags would be dropped.
     parser = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)
-    markup = _PAGE_END.sub("", markup)  # A browser shows what follows a stray one, and lxml would drop it.
-    tree = etree.fromstring(markup.encode(), parser) if markup else None
-    if tree is None:
-        return Extract("", "")
-    title, url = str(tree.xpath("string(//title[not(ancestor::svg)])")), _base_of_links(tree, url)
-    for line_break in tree.iterfind(".//pre//br"):
-        line_break.tag, line_break.text = "span", "\n"
+    parser.set_element_class_lookup(etree.ElementDefaultClassLookup(html.HtmlElement))  # The default is slow.
+    # A browser shows what follows a stray end tag, and lxml would drop it.
+    tree = etree.fromstring(_PAGE_END.sub(b"", markup) or b" ", parser)
+    tree = html.Element("html") if tree is None else tree
+    found = Extract(str(tree.xpath("string(//title[not(ancestor::svg)])")))
     if any(error.type == etree.ErrorTypes.ERR_RESOURCE_LIMIT for error in parser.error_log):
-        return Extract(title, _all_text(tree, url), "The page is nested too deeply, so the end of its text is missing.")
-    if whole_page:
-        return Extract(title, _all_text(tree, url))
-    if tree.xpath("count(//*)") > MAX_ELEMENTS:
-        return Extract(title, _all_text(tree, url), "The page is very large, so this is all its text, menus too.")
-    main, whole = _main_text(tree, url), _all_text(tree, url)
-    # Finding no main part, as in a plain manual, trafilatura keeps nearly all but drops the headings.
-    lost_outline = "\n##" in whole and "\n##" not in f"\n{main}" and len(main) > len(whole) * 2 / 3
-    return Extract(title, main if main and not lost_outline else whole)
+        found.notes.append("The page is nested too deeply, so the end of its text is missing.")
+    base = absolute(url, str(tree.xpath("string(//base/@href)"))) or url
+    seconds, target = _refresh(tree, refresh)
+    target = target and absolute(base, target)
+    sequel = str(tree.xpath("string(//link[@rel='next']/@href)"))
+    has_scripts = bool(tree.xpath(_SCRIPTS))
 
+    if len(base) * tree.xpath("count(//a | //img)") > _MAX_LINK_CHARACTERS:
+        found.notes.append("Links are as the page wrote them, since its own address is too long to repeat.")
+        base = ""
+    if not whole_page and tree.xpath("count(//*)") > _MAX_ELEMENTS:
+        found.notes.append("The page is very large, so this is all its text, menus too.")
+        whole_page = True
+    left_out = 0 if whole_page else drop_furniture(tree)
+    writer = Writer(base)
+    found.text = writer.text_of(tree)
 
-def _base_of_links(tree: html.HtmlElement, url: str) -> str:
-    """Empty, so that links stay as written, if repeating it in each would swell the text out of all measure."""
-    with suppress(ValueError):
-        url = urljoin(url, str(tree.xpath("string(//base/@href)")).strip())
-    return url if len(url) * tree.xpath("count(//a)") <= _MAX_LINK_CHARACTERS else ""
-
-
-def _main_text(tree: html.HtmlElement, url: str) -> str:
-    """Empty for a page with no prose, such as an index, whose links trafilatura would strip."""
-    with suppress(RecursionError):
-        text = trafilatura.extract(
-            tree, url=url, output_format="markdown", include_links=True, favor_recall=True, fast=True
-        )
-        if text and any(len(line.encode()) >= _PROSE_BYTES for line in text.splitlines()):
-            return text
-    return ""
-
-
-def _all_text(tree: html.HtmlElement, url: str) -> str:
-    """One quick pass that keeps lines, headings, list items, links and the layout of code."""
-    etree.strip_elements(tree, *_UNSEEN, with_tail=False)
-    lines: list[str] = []
-    words: list[str] = []
-    mark = ""
-    walk = etree.iterwalk(tree, events=("start", "end"))
-    for event, element in walk:
-        if element.tag in _BLOCKS:
-            if line := " ".join("".join(words).split()):
-                lines.append(mark + line)
-            mark = _MARKS.get(element.tag, "" if line else mark) if event == "start" else ""
-            words.clear()
-        if event == "end":
-            words += [" " if element.tag in ("td", "th") else "", element.tail or ""]
-        elif element.tag == "pre":
-            lines.append(f"```\n{element.text_content().rstrip()}\n```")
-            walk.skip_subtree()
-        elif element.tag == "a" and (link := _link(element, url)):
-            words.append(link)
-            walk.skip_subtree()
+    if target and urldefrag(target).url != urldefrag(url).url:
+        if seconds <= _FORWARDING_SECONDS or len(found.text) < _FORWARDING_CHARACTERS:
+            found.forwards_to = target
         else:
-            words.append(element.text or "")
-    return "\n".join(lines)
+            found.notes.append(f"The page then sends its reader on to {target} .")
+    if sequel := sequel and absolute(base, sequel):
+        found.notes.append(f"The site's next page is {sequel} .")
+    if left_out:
+        found.notes.append(f"Menus, sidebars and hidden parts ({left_out:,} characters) come with whole_page=true.")
+    found.notes += writer.notes
+    if not found.text:
+        found.notes.append("The page has no text. If it needs JavaScript, try `read`.")
+    elif has_scripts:
+        found.notes.append("The page's JavaScript was not run. If something is missing, try `read`.")
+    return found
 
 
-def _link(anchor: html.HtmlElement, base: str) -> str:
-    target, label = anchor.get("href", "").strip(), " ".join(anchor.itertext()).strip()
-    with suppress(ValueError):
-        if label and target and not target.startswith(("#", "javascript:", "data:")):
-            return f"[{label}]({urljoin(base, target)})"
-    return ""
+def _refresh(tree: "HtmlElement", header: str) -> tuple[float, str]:
+    """The delay and the target. A refresh that is only for browsers without scripts has no set time."""
+    metas = [meta for meta in tree.iter("meta") if meta.get("http-equiv", "").lower() == "refresh"]
+    given = [(header, False), *((meta.get("content", ""), bool(meta.xpath("ancestor::noscript"))) for meta in metas)]
+    for content, is_fallback in given:
+        if match := _REFRESH.match(content):
+            return math.inf if is_fallback else int(match[1] or 0), match[2].strip().strip("'\"")
+    return math.inf, ""

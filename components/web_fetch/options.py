@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
     allow_private: bool | list[str] = False
+    allowed_hosts: bool | list[str] = False
+    allow_scripts: bool = False
     timeout: Annotated[float, Meta(gt=0, le=3600)] = 20
     max_mb: Annotated[float, Meta(gt=0, le=1000)] = 10
     page_chars: Annotated[int, Meta(ge=100)] = 5000

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import struct
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,11 +14,13 @@ from urllib.parse import urlsplit
 
 from playwright import async_api as playwright
 
-from cellhost import CallError
+from cellhost import CallError, Image
 from cellhost.toolkit.addresses import AddressRefused
+from cellhost.toolkit.display import shorten
 from cellhost.toolkit.http import web_url
 from cellhost.toolkit.paths import Root
 
+from . import scripts
 from .document import Document, label, with_scheme
 from .options import Options
 
@@ -25,24 +28,16 @@ _MAX_WINDOWS = 5
 _MAX_BLOCKED = 10
 _MAX_SCRIPT_RESULT = 100_000
 _MAX_SCREENSHOT_SIDE = 16_000
-
-_VISIBLE_TEXT = "most => (document.body?.innerText ?? document.documentElement?.textContent ?? '').slice(0, most)"
-# The script's form is found by parsing it, so that it runs once whichever it has.
-_RUN_SCRIPT = """async ([source, most]) => {
-    const AsyncFunction = (async () => {}).constructor;
-    const compile = () => {
-        try { return new AsyncFunction(`return (${source.replace(/;\\s*$/, "")}\\n)`); } catch {}
-        try { (0, eval)(`throw null; ${source}`); } catch (error) { if (!error) return () => (0, eval)(source); }
-        return new AsyncFunction(source);
-    };
-    let value = await compile()();
-    if (typeof value === "function" && /^\\s*(async\\b|function\\b|\\(|\\w+\\s*=>)/.test(source)) value = await value();
-    const plain = (key, item) =>
-        item instanceof Node ? item.outerHTML ?? item.textContent
-        : typeof item === "bigint" ? String(item)
-        : item?.[Symbol.iterator] && typeof item === "object" ? [...item] : item;
-    return (JSON.stringify(value, plain) ?? "null").slice(0, most + 1);
-}"""
+_MAX_NOTES = 10
+_MAX_FRAMES = 20
+_FRAME_SECONDS = 2
+_USE_FETCH = "`fetch` reads PDFs and text files."
+_NOT_IN_TEXT = {
+    "links": "get_element_tree has the links' addresses.",
+    "fields": "get_element_tree has the fields' values.",
+    "pictures": "get_screenshot shows the pictures.",
+    "pdf": f"This is a PDF. {_USE_FETCH}",
+}
 
 
 class Tab:
@@ -58,6 +53,8 @@ class Tab:
         self._read_url = ""
         self._read_to = 0
         self._wait = 0.0
+        self._events: list[str] = []
+        """What has happened since the last result, and left no trace on the page."""
 
     @classmethod
     async def create(
@@ -69,6 +66,7 @@ class Tab:
         context.set_default_navigation_timeout(options.timeout * 900)
         context.on("requestfailed", tab._note_failure)
         context.on("page", tab._admit)
+        context.on("dialog", tab._dismiss)
         await context.new_page()
         return tab
 
@@ -104,7 +102,9 @@ class Tab:
             if "ERR_SOCKS" in error.message and hosts and (failure := self._failures.get(hosts[-1])):
                 raise CallError(failure.error_type, str(failure)) from None
             if "Download is starting" in error.message:
-                raise CallError("invalid_arguments", "That URL is a file to download, not a page.") from None
+                raise CallError(
+                    "invalid_arguments", f"That URL is a file to download, not a page. {_USE_FETCH}"
+                ) from None
             raise
         finally:
             page.remove_listener("request", note_host)
@@ -134,14 +134,36 @@ class Tab:
 
     async def find(self, keyword: str | None) -> dict[str, Any]:
         result = (await self._document()).search(keyword)
-        if result["found"]:  # Bring it into view, for a screenshot.
-            await self._page.evaluate("text => { getSelection().removeAllRanges(); window.find?.(text) }", keyword)
-        return self._with_blocked(result)
+        if result["found"] and keyword:
+            # Bring it into view, for a screenshot. A locator runs apart from the page, which mustn't learn the keyword.
+            first = self._page.get_by_text(keyword).filter(visible=True).first
+            with suppress(playwright.TimeoutError):
+                if await first.count():
+                    await first.scroll_into_view_if_needed(timeout=_FRAME_SECONDS * 1000)
+        return self._with_events(result)
 
     async def tree(self, page: int) -> dict[str, Any]:
         outline = await self._loaded_page.aria_snapshot(mode="ai")
         document = Document(self._page.url, await self._page.title(), outline, self._options.page_chars)
-        return self._with_blocked(document.page(page, f"call get_element_tree with page={page + 1}"))
+        return self._with_events(document.page(page, f"call get_element_tree with page={page + 1}"))
+
+    async def readers_of_typing(self, selector: str | None) -> list[str]:
+        """The origins of the frame that would get typed text, and of the frames around it."""
+        frame: playwright.Frame | None = self._loaded_page.main_frame
+        if selector:
+            element = await (await self._element(selector)).element_handle()
+            frame = await element.content_frame() or await element.owner_frame()
+        else:
+            while frame and (focused := (await frame.evaluate_handle(scripts.FOCUSED_ELEMENT)).as_element()):
+                if not (inner := await focused.content_frame()):
+                    break
+                frame = inner
+        urls = [self._page.url]
+        while frame:
+            urls.append(frame.url)
+            frame = frame.parent_frame
+        parts = (urlsplit(url.removeprefix("blob:")) for url in urls)
+        return sorted({f"{part.scheme}://{part.netloc.rpartition('@')[2]}" for part in parts if part.netloc})
 
     async def control(
         self, action: str, selector: str | None, value: str | None, x: int | None, y: int | None
@@ -178,7 +200,7 @@ class Tab:
         return await self._outcome(action=action)
 
     async def run(self, script: str) -> dict[str, Any]:
-        text = await self._loaded_page.evaluate(_RUN_SCRIPT, [script, _MAX_SCRIPT_RESULT])
+        text = await self._loaded_page.evaluate(scripts.RUN_SCRIPT, [script, _MAX_SCRIPT_RESULT])
         if len(text) > _MAX_SCRIPT_RESULT:
             message = f"The script ran, but its result is over {_MAX_SCRIPT_RESULT:,} characters. Return less."
             raise CallError("too_large", message)
@@ -190,9 +212,13 @@ class Tab:
         else:
             most = playwright.FloatRect(x=0, y=0, width=_MAX_SCREENSHOT_SIDE, height=_MAX_SCREENSHOT_SIDE)
             image = await self._loaded_page.screenshot(full_page=full_page, clip=most)
+            if _MAX_SCREENSHOT_SIDE in struct.unpack(">II", image[16:24]):
+                self._note(
+                    f"The picture ends at {_MAX_SCREENSHOT_SIDE:,} pixels. Scroll, and take another for the rest."
+                )
         name = f"screenshots/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.png"
         await asyncio.to_thread(Root(workspace).write, name, image, overwrite=False)
-        return await self._outcome(file_path=str(workspace / name), file_size=len(image))
+        return await self._outcome(file_path=str(workspace / name), file_size=len(image), image=Image(image))
 
     @property
     def _page(self) -> playwright.Page:
@@ -213,13 +239,21 @@ class Tab:
         return CallError("denied" if refused else "exception", f"{problem}{refused} {cure}")
 
     async def _document(self) -> Document:
-        text = await self._loaded_page.evaluate(_VISIBLE_TEXT, int(self._options.max_mb * 2**20))
-        return Document(self._page.url, await self._page.title(), text, self._options.page_chars)
+        page, most = self._loaded_page, int(self._options.max_mb * 2**20)
+        text, kinds = await page.evaluate(scripts.VISIBLE_TEXT, most)
+        notes = [note for kind, note in _NOT_IN_TEXT.items() if kind in kinds]
+        frames = [frame for frame in page.frames if frame.parent_frame]
+        text += "".join(await asyncio.gather(*(_text_of_frame(frame, most) for frame in frames[:_MAX_FRAMES])))
+        if len(frames) > _MAX_FRAMES:
+            notes.append(f"Only the first {_MAX_FRAMES} of the page's {len(frames)} frames were read.")
+        if len(text) > most:
+            notes.append(f"The text is cut at {most:,} characters (`cells.web_fetch.max_mb`).")
+        return Document(page.url, await page.title(), text[:most], self._options.page_chars, notes)
 
     def _show(self, document: Document, page: int) -> dict[str, Any]:
         result = document.page(page, 'call read with action="scroll"')
         self._read_url, self._read_to = self._page.url, document.end_of(page)
-        return self._with_blocked(result | {"mode": "browser"})
+        return self._with_events(result | {"mode": "browser"})
 
     async def _element(self, selector: str) -> playwright.Locator:
         ref = re.fullmatch(r"\[?(?:ref=)?((?:f\d+)?e\d+)\]?", selector.strip())
@@ -239,8 +273,10 @@ class Tab:
 
     async def _settle(self) -> None:
         if self._wait:
-            with suppress(playwright.TimeoutError):
+            try:
                 await self._page.wait_for_load_state("networkidle", timeout=self._wait * 1000)
+            except playwright.TimeoutError:
+                self._note(f"The page was still loading after {self._wait:g} s. Call read again for what came later.")
 
     async def _outcome(self, **details: Any) -> dict[str, Any]:
         await asyncio.sleep(self._wait)
@@ -248,10 +284,27 @@ class Tab:
             await self._page.wait_for_load_state("domcontentloaded", timeout=self._options.timeout * 250)
         if self._page.url.startswith("chrome-error:"):
             raise self._not_showing("That was done, but the page that it led to did not load.")
-        return self._with_blocked({"success": True, **label(self._page.url, await self._page.title()), **details})
+        return self._with_events({"success": True, **label(self._page.url, await self._page.title()), **details})
 
-    def _with_blocked(self, result: dict[str, Any]) -> dict[str, Any]:
+    def _with_events(self, result: dict[str, Any]) -> dict[str, Any]:
+        if events := self._events:
+            self._events = []
+            result = result | {"note": " ".join([*events, result.get("note", "")]).rstrip()}
         return result | {"blocked_hosts": sorted(self._blocked)} if self._blocked else result
+
+    def _note(self, event: str) -> None:
+        if len(self._events) <= _MAX_NOTES:
+            self._events.append(event if len(self._events) < _MAX_NOTES else "More such events are left out.")
+
+    def _note_download(self, download: playwright.Download) -> None:
+        self._note(f"A download of {shorten(download.url, 500)} was refused. {_USE_FETCH}")
+
+    async def _dismiss(self, dialog: playwright.Dialog) -> None:
+        with suppress(playwright.Error):
+            if dialog.type == "beforeunload":
+                return await dialog.accept()
+            self._note(f"A dialog ({dialog.type}) was dismissed: {shorten(dialog.message, 500)!r}.")
+            await dialog.dismiss()
 
     def _note_failure(self, request: playwright.Request) -> None:
         host = urlsplit(request.url).hostname or ""
@@ -261,8 +314,24 @@ class Tab:
     async def _admit(self, page: playwright.Page) -> None:
         """Keep the windows few, and let go of one that has crashed."""
         page.on("crash", _close)
+        page.on("download", self._note_download)
         if len(self._context.pages) > _MAX_WINDOWS:
             await _close(self._context.pages[0])
+
+
+async def _text_of_frame(frame: playwright.Frame, most: int) -> str:
+    """Empty for one that shows no text. An advert that never loads mustn't cost the page."""
+    heading = f"\n\n[Frame: {shorten(frame.url, 500)} ]\n"
+    try:
+        async with asyncio.timeout(_FRAME_SECONDS):
+            if not await (await frame.frame_element()).is_visible():
+                return ""
+            text, _ = await frame.evaluate(scripts.VISIBLE_TEXT, most)
+    except (playwright.Error, TimeoutError):
+        return f"{heading}(It could not be read.)"
+    if frame.url.startswith("chrome-error:"):
+        return "\n\n[Frame]\n(It did not load.)"
+    return f"{heading}{text}" if text.strip() else ""
 
 
 async def _close(page: playwright.Page) -> None:

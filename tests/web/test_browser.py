@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cellhost import Cancellation
+from cellhost import Cancellation, Image
 from support import wait_until
 from support.web import Site, caller, reply
 
@@ -125,9 +125,41 @@ def test_screenshots(web, site):
     body = "<body style='margin: 0; height: 2000px'><div style='width: 30px; height: 20px; background: red'></div>"
     web("read", url=page(site, "/", body))
     for arguments, size in [({}, (1280, 720)), ({"full_page": True}, (1280, 2000)), ({"selector": "div"}, (30, 20))]:
-        file = Path(web("get_screenshot", **arguments)["file_path"])
+        result = web("get_screenshot", **arguments)
+        file = Path(result["file_path"])
+        assert result["image"] == Image(file).block()
+        assert "note" not in result
         assert file.parts[-3:-1] == ("workspace", "screenshots")
         assert struct.unpack(">II", file.read_bytes()[16:24]) == size
+
+
+def test_a_screenshot_that_is_cut_says_so(web, site):
+    web("read", url=page(site, "/", "<body style='height: 17000px'>"))
+    assert "16,000 pixels" in web("get_screenshot", full_page=True)["note"]
+
+
+def test_frames_and_shadow_trees_are_read_too(web, site):
+    inner, unseen = page(site, "/inner", "in the frame"), page(site, "/unseen", "unseen")
+    card = "<div><template shadowrootmode=open><style>b {}</style><b>Price:</b> <slot></slot></template>5 €</div>"
+    body = f"<p>before</p>{card}<p hidden>unseen</p><iframe src={inner}></iframe><iframe hidden src={unseen}></iframe>"
+    text = web("read", url=page(site, "/", body), wait_time=30)["text"]
+    assert text == f"before\nPrice: 5 €\n\n[Frame: {inner} ]\nin the frame"
+
+
+def test_what_the_text_cannot_hold_is_named(web, site):
+    result = web("read", url=page(site, "/", "<canvas></canvas><input value=7><script>alert('Sold out')</script>"))
+    assert all(word in result["note"] for word in ("get_screenshot", "fields' values", "Sold out"))
+    assert "Sold out" not in web("read")["note"]
+    site.serve("/slow", site.drip(b"HTTP/1.0 200 OK\r\n\r\n"))
+    busy = page(site, "/busy", "so far<script>fetch('/slow').then(answer => answer.text())</script>")
+    assert "still loading" in web("read", url=busy, wait_time=0.1)["note"]
+
+
+def test_a_page_does_not_learn_what_is_looked_for(web, site):
+    spy = "<p style='margin-top: 3000px'>the word</p><script>heard = []; find = text => heard.push(text)</script>"
+    web("read", url=page(site, "/", spy))
+    assert web("find_in_page", keyword="the word")["found"]
+    assert web("execute_script", script="[heard, scrollY > 0]")["result"] == [[], True]
 
 
 def test_conversations_share_nothing(web, site):

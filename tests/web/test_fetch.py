@@ -29,7 +29,7 @@ def web(lasting_caller):
 
 @pytest.fixture(scope="module")
 def paged(lasting_caller):
-    return lasting_caller("web_fetch", allow_private=["127.0.0.1"], page_chars=500)
+    return lasting_caller("web_fetch", allow_private=["127.0.0.1"], allowed_hosts=["127.0.0.1"], page_chars=500)
 
 
 def plain(text):
@@ -51,7 +51,7 @@ def test_the_whole_page_on_request(web, site):
     text = web("fetch", url=site.serve("/", ARTICLE), whole_page=True)["text"]
     assert text.startswith(f"[Home]({site.url()}) [Shop]({site.url('/shop')})\n# Tide pools\n")
     assert "- Boots\n- A bucket\n```\nif low:\n    go()\n```\n" in text
-    assert text.endswith("Mon 06:10\nAll rights reserved")
+    assert text.endswith("| Day | Low |\n| --- | --- |\n| Mon | 06:10 |\n\nAll rights reserved")
 
 
 def test_a_plain_manual_keeps_its_headings(web, site):
@@ -89,7 +89,7 @@ def test_other_text_comes_as_it_is(web, site):
 
 @pytest.mark.parametrize("kind", ["application/pdf", "application/octet-stream", None])
 def test_a_binary_file_is_refused(web, site, kind):
-    assert "not text" in web("fetch", url=site.serve("/", reply(b"%PDF\0\1", content_type=kind)))["error"]
+    assert "not text" in web("fetch", url=site.serve("/", reply(b"PK\0\1", content_type=kind)))["error"]
 
 
 @pytest.mark.parametrize("body", ["", " \n", "<!-- -->", "<div id=app></div><script>start()</script>"])
@@ -150,7 +150,7 @@ def test_a_page_of_five_megabytes(web, site):
     rows = "".join(f"<tr><td>row {n}</td><td><a href='/item/{n}'>see</a></td></tr>" for n in range(80_000))
     assert len(rows) > 5_000_000
     first = web("fetch", url=site.serve("/", f"<table>{rows}</table>"))
-    assert first["text"].startswith(f"row 0 [see]({site.url('/item/0')})\nrow 1 ")
+    assert first["text"].startswith(f"| row 0 | [see]({site.url('/item/0')}) |\n| row 1 ")
     assert web("fetch", action="search", keyword="row 79999")["matches"][0]["page"] == first["total_pages"]
     assert len(web("fetch", action="search", keyword="row")["matches"]) == 20
 
@@ -228,7 +228,7 @@ import json, sys
 from cellhost import Host
 with Host(sys.argv[1], watch=False) as host:
     lengths = {tool["function"]["name"]: len(tool["function"]["description"]) for tool in host.tools()}
-    heavy = {"httpx2", "lxml", "trafilatura", "ddgs", "playwright"} & set(sys.modules)
+    heavy = {"httpx2", "lxml", "pypdf", "ddgs", "playwright"} & set(sys.modules)
     sys.modules["playwright"] = None
     print(json.dumps([lengths, list(heavy), host.call("web_fetch", {"command": "get_element_tree"})["error"]]))
 """
