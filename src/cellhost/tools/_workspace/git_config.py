@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _TOKEN = re.compile(
-    r"(?:[ \t\r\n]|\A\xef\xbb\xbf)+|[#;][^\n]*"
-    r'|\[(?P<section>[A-Za-z0-9.-]+)(?:[ \t]+"(?P<subsection>(?:[^"\\\n\0]|\\[^\n\0])*+)")?\]'
+    r"[ \t\r\n]+|\A\xef\xbb\xbf|[#;][^\n]*"
+    r'|\[(?P<section>[A-Za-z0-9.-]+)(?:[ \t]+"(?P<subsection>(?:[^"\\\n\0]++|\\[^\n\0])*)")?\]'
     r"|(?P<key>[A-Za-z][A-Za-z0-9-]*+)[ \t]*+"
-    r'(?:=(?P<value>(?:[^"\\\n#;]|\\(?:\r?\n|[ntb"\\])|"(?:[^"\\\n]|\\(?:\r?\n|[ntb"\\]))*+")*+)(?=[\n#;]|\Z)'
+    r'(?:=(?P<value>(?:[^"\\\n#;]++|\\(?:\r?\n|[ntb"\\])|"(?:[^"\\\n]++|\\(?:\r?\n|[ntb"\\]))*")*)(?=[\n#;]|\Z)'
     r"|(?=\r?\n|\Z))"
     r"|(?P<rest>.+)",
     re.DOTALL,
