@@ -26,7 +26,6 @@ from measuring import CELLHOST, RawClient, expect, home_with, milliseconds, writ
 from openai import OpenAI
 
 from cellhost import AgentLoop, Host, is_failure
-from cellhost.tools.memories import Entry, Memories
 
 Timings = Iterator[tuple[str, float]]
 ECHO = """\
@@ -180,6 +179,9 @@ def turns(count: int) -> Timings:
 
 def memories(count: int) -> Timings:
     """Notes of 25 words and 10 Chinese characters, whose frequencies fall off as those of real text do."""
+    sys.path.append(str(Path(__file__).parents[1]))
+    from components.memory.memories import Entry, Memories
+
     chance, weights = random.Random(0), list(accumulate(1 / rank for rank in range(1, 20_001)))
     with host_with() as host:
         store = Memories(Path(host.cells()["memory"].policy.data_dir, "memory.db"))

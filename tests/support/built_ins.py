@@ -2,7 +2,7 @@
 
 import pytest
 
-from cellhost.discovery.builtin import BuiltinDiscovery, builtin_dir
+from cellhost.discovery.builtin import RESERVED_TOOLS, BuiltinDiscovery, builtin_dir
 
 
 def find_built_ins_in(folder, monkeypatch):
@@ -14,12 +14,12 @@ def find_built_ins_in(folder, monkeypatch):
 
 
 def only_built_ins(*entries):
-    """A fixture that hides the others, since describing them is most of what a short test costs."""
+    """A fixture that leaves only these and the reserved tools, since describing is most of what a short test costs."""
 
     @pytest.fixture(autouse=True)
     def fixture(tmp_path_factory, monkeypatch):
         folder = tmp_path_factory.mktemp("built-ins")
-        for entry in entries:
+        for entry in {*entries, *RESERVED_TOOLS, "_workspace"}:
             (folder / entry).symlink_to(builtin_dir() / entry)
         find_built_ins_in(folder, monkeypatch)
 

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from cellhost.discovery.scanner import FolderScanner, Rules
 from cellhost.hookspecs import hookimpl
 from cellhost.records.policies import Limits
@@ -44,9 +42,8 @@ class BuiltinDiscovery:
     def __init__(self, cache: Cache) -> None:
         self._root = builtin_dir()
         self._scanner = FolderScanner("builtin", builtin_source, cache)
-        self._reserved = [replace(builtin_source(name), module=f"cellhost.tools.{name}") for name in RESERVED_TOOLS]
 
     @hookimpl
     def cellhost_discover(self, changed: frozenset[Path] | None) -> list[Source]:
         found = self._scanner.scan(self._root, changed, Rules(Limits().source_mb))
-        return [source for source in found if source.name in BUILTIN_CELLS] + self._reserved
+        return [source for source in found if source.name in BUILTIN_SOURCES]

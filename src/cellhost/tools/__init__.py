@@ -1,1 +1,0 @@
-"""The reserved tools: `file`, `memory` and `shell`."""
