@@ -15,6 +15,7 @@ from cellhost.toolkit.state import protected_paths
 
 _CELLS = "components"
 _PYTHONS_OWN = ("__init__.py", "__init__", "__pycache__")
+_PYTHONS_SUFFIXES = ("", ".py", ".pyc", ".pth", ".so")
 
 
 class Place(NamedTuple):
@@ -100,7 +101,7 @@ class Places:
         if in_workspace != in_cells:
             return self.workspace.folder if in_workspace else self._home
         if not os.path.lexists(self.workspace.folder / _CELLS):
-            is_other_file = entry == rest and PurePath(entry).suffix not in ("", ".py")
+            is_other_file = entry == rest and PurePath(entry).suffix.lower() not in _PYTHONS_SUFFIXES
             return self.workspace.folder if is_other_file else self._home
         if in_cells or entry == SKILLS or any(name.endswith(".py") for name in (path, *beside)):
             raise CallError(

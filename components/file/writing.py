@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager
 from cellhost import Call, CallError
 from cellhost.authoring.changes import Change, change_cells, touches_cells
 from cellhost.toolkit.pdf import is_pdf
+from cellhost.toolkit.redaction import HIDDEN
 
+from .._workspace.env_files import is_env_file
 from . import editing, notebooks
 from .documents import MEGABYTE, shows_cells
 from .guards import refuse_git_control
@@ -40,6 +42,7 @@ class Writer:
                 raise CallError("too_large", f"`edit` takes files of up to {limit}. Use `shell`.")
             if is_pdf(before):
                 raise CallError("invalid_arguments", "A PDF can't be edited as text. Make a new one with `shell`.")
+            self._refuse_marker(place, before, old)
             if shows_cells(place, encoding) and notebooks.is_notebook(before):
                 after, count, kept_layout = notebooks.edited(before, old, new, replace_all, self._max_bytes)
             else:
@@ -98,12 +101,21 @@ class Writer:
 
     def _rewritten(self, place: Place, content: str, encoding: str) -> bytes:
         before = self._start_of(place) if place.root.stat(place.path) else b""
+        self._refuse_marker(place, before, content)
         if before and not encoding:
             if shows_cells(place, encoding) and not notebooks.is_notebook(content.encode(errors="replace")):
                 raise CallError("invalid_arguments", "`content` isn't a notebook's JSON. To change a cell, use `edit`.")
             if is_pdf(before):
                 raise CallError("invalid_arguments", "`read` shows only a PDF's text. To replace it, delete it first.")
         return editing.rewritten(before, content, encoding)
+
+    def _refuse_marker(self, place: Place, before: bytes, text: str) -> None:
+        """The model is shown a marker in place of each secret, and to write that back would lose the secret."""
+        if before and text.count(HIDDEN) > before.count(HIDDEN.encode()):
+            stored = before.decode(errors="replace")
+            if is_env_file(place.path.name) or self._call.host.secrets.mask(stored) != stored:
+                message = f"{HIDDEN} stands for a secret in this file. Use `edit` on the text around it."
+                raise CallError("invalid_arguments", message)
 
     def _start_of(self, place: Place) -> bytes:
         with place.root.open(place.path) as file:

@@ -18,6 +18,7 @@ from .job import Job, Result, Timeout
 from .jobs import Jobs
 
 _CHECK_SECONDS = 0.1
+_CANCELLED = CallError("denied", "The call was cancelled.", cancelled=True).result
 
 
 class Shell(BaseCell):
@@ -66,7 +67,7 @@ class Shell(BaseCell):
         try:
             self._wait(job)
         finally:
-            self._jobs.end(job, CallError("denied", "The call was cancelled.", cancelled=True).result)
+            self._jobs.end(job, _CANCELLED)
         return {key: value for key, value in job.result().items() if key not in ("task_id", "running")}
 
     def _cmd_list(self) -> Result:

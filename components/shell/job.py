@@ -61,7 +61,9 @@ class Job:
         self._guard = guard
         self._timeout = timeout
         self._lock = threading.Lock()
-        self._outputs = [Output(name, f"{self.id}-{name}.txt", saved) for name in ("output", "stderr")]
+        self._outputs = [
+            Output(name, f"{self.id}-{name}.txt", saved, caller.host.secrets.mask) for name in ("output", "stderr")
+        ]
         self._line: list[str] = []
         self._line_length = 0
         self._worker: Worker | None = None

@@ -1,6 +1,6 @@
 """One stream of a command: what the caller is shown of it, and the file that holds the whole."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from cellhost import CellhostError
@@ -15,13 +15,17 @@ _UNSAVED_CHARACTERS = 1 << 20
 
 
 class Output:
-    """`name` is the result's key for it. Its file is made only once the excerpt lacks something."""
+    """`name` is the result's key for it, and `mask` hides the host's own secrets.
 
-    def __init__(self, name: str, file_name: str, saved: SavedFiles) -> None:
+    Its file is made only once the excerpt lacks something.
+    """
+
+    def __init__(self, name: str, file_name: str, saved: SavedFiles, mask: Callable[[str], str]) -> None:
         self.name = name
         self.file: Path | None = None
         self._file_name = file_name
         self._saved = saved
+        self._mask = mask
         self._screen = Screen()
         self._secrets: Redactor | None = None
         self._held = self._unsaved = self._fault = ""
@@ -60,11 +64,11 @@ class Output:
 
     def _masked(self, text: str, is_last: bool) -> str:
         """An unfinished line waits, since it may end in half of a secret."""
-        if self._secrets is None:
-            return text
-        masked = self._secrets.mask(text := self._held + text)
+        masked = self._mask(text := self._held + text)
+        masked = masked if self._secrets is None else self._secrets.mask(masked)
         self._was_masked |= masked != text
-        end = len(masked) if is_last else max(masked.rfind("\n") + 1, len(masked) - _HELD_CHARACTERS)
+        is_whole = is_last or self._secrets is None
+        end = len(masked) if is_whole else max(masked.rfind("\n") + 1, len(masked) - _HELD_CHARACTERS)
         self._held = masked[end:]
         return masked[:end]
 

@@ -126,3 +126,13 @@ def test_an_edit_that_would_make_a_huge_file_is_refused(home, file):
     path = home.write("workspace/a.txt", "x" * 500_000)
     assert file("edit", path="a.txt", old="x", new="y" * 100_000, replace_all=True)["error_type"] == "too_large"
     assert path.stat().st_size == 500_000
+
+
+def test_a_secret_that_was_masked_is_never_written_over(home):
+    path = home.write("workspace/a.ini", stored := "key = k3y-0f-the-user\nsize = 1\n")
+    (host := home.host()).secrets.add("k3y-0f-the-user")
+    content = host.call("file", {"command": "read", "path": "a.ini"})["content"]
+    for change in ({"command": "write", "content": content}, {"command": "edit", "old": content, "new": ""}):
+        assert "stands for a secret" in host.call("file", change | {"path": "a.ini"})["error"]
+    assert path.read_text() == stored
+    assert host.call("file", {"command": "edit", "path": "a.ini", "old": "size = 1", "new": "size = 2"})["success"]

@@ -69,8 +69,10 @@ class Root:
 
         The lock is on the file itself, if there is one, so it leaves nothing behind.
         """
-        deadline = time.monotonic() + _LOCK_SECONDS
-        while self.stat(path):
+        deadline, last_change = 0.0, None
+        while status := self.stat(path):
+            if status.st_ctime_ns != last_change:  # A queue that moves is worth waiting in.
+                deadline, last_change = time.monotonic() + _LOCK_SECONDS, status.st_ctime_ns
             self.require_writable(path)
             with self._open_to_lock(path) as file, _lock_if_free(file) as is_held:
                 # The last holder may have put another file in its place.
