@@ -15,6 +15,14 @@ settings.load_profile("seeded")
 _SERVICE_VARIABLES = ("OPENAI_", "TELEGRAM_", "FEISHU_", "QQ_BOT_", "WEIXIN_", "TAVILY_", "SEARXNG_", "OTEL_")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _away_from_the_users_state(tmp_path_factory):
+    """For the hosts that several tests share, which open before any test's own fixtures."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _away_from_the_user(monkeypatch, tmp_path_factory):
     """No test reads the user's keys or changes which homes they trust."""

@@ -114,6 +114,21 @@ def test_the_users_own_link_to_another_disk_works(home, outside, place):
     assert (outside / "file").stat().st_mode == mode
 
 
+def test_a_granted_link_that_a_cell_has_turned_further_on_gives_nothing(home, outside):
+    link(home, "shared", "workspace/hop")
+    link(home, "workspace/hop", outside)
+    home.cell("cell", f"def _cmd_go(self): return open({str(outside / 'file')!r}).read()")
+    home.settings("sandbox: {grants: {cell: {read: [shared]}}}")
+
+    assert "cells can change where the link" in home.host().call("cell")["error"]
+
+
+def test_settings_that_lead_to_a_device_are_not_read(home):
+    link(home, "settings.yaml", "/dev/zero")
+    with pytest.raises(SettingsError, match="not a regular file"):
+        home.host()
+
+
 def test_private_files_are_never_opened_through_a_link_or_as_a_pipe(tmp_path, outside):
     (linked := tmp_path / "linked").symlink_to(outside / "file")
     os.mkfifo(tmp_path / "pipe")

@@ -104,9 +104,10 @@ class LiveSettings:
                 f"This home isn't trusted, and {links[0].relative_to(self._home)} is a link. The host would write"
                 f" wherever it leads, whether it stays in the home or leads out of it. {TRUST_REMEDY}"
             )
-        env_file = self._home / ENV_FILE
-        for link in links + [env_file] * (trusted and env_file.is_symlink()):
-            check_links(str(link), settings)
+        others = [self._home / os.path.expanduser(settings.workspace), self._home / ENV_FILE] if trusted else []
+        for path in map(str, links + others):
+            if os.path.realpath(path) != os.path.normpath(path):
+                check_links(path, settings)
 
     def _ask_for_trust(self, ask: Callable[[Approval], Answer | None]) -> Path | None:
         """Give the folder that is to stand in for the home's state, if that can't be believed."""

@@ -36,7 +36,7 @@ def check_links(path: str, settings: Settings) -> None:
     writable = [str(settings.workspace_dir), *_granted_folders(settings)]
     writable += (os.path.realpath(data) for data in settings.state_dir.glob("data/*/*") if not _is_builtin(data))
     writable = [root for root in writable if not contains(root, str(settings.home))]  # No cell is given those.
-    for folder in _folders_passed(path):
+    for folder, _ in lookups(path):
         if root := next((root for root in writable if contains(root, folder)), None):
             raise SettingsError(f"A link leads {path} through {root}, where cells can write. Remove that link.")
 
@@ -71,12 +71,12 @@ def _granted_folders(settings: Settings) -> Iterator[str]:
         yield from (os.path.realpath(settings.home / os.path.expanduser(path)) for path in grant.write)
 
 
-def _folders_passed(path: str) -> Iterator[str]:
-    """Each real folder in which the kernel looks up a name while it resolves `path`."""
+def lookups(path: str) -> Iterator[tuple[str, str]]:
+    """Each real folder in which the kernel looks up a name while it resolves `path`, with the path of that name."""
     folder, pending, links = "", list(reversed(Path(path).parts)), 0
     while pending:
-        yield folder
         step = os.path.normpath(os.path.join(folder, pending.pop()))
+        yield folder, step
         if not os.path.islink(step):
             folder = step
         elif (links := links + 1) > _MAX_LINKS:

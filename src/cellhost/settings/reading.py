@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import unicodedata
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +14,6 @@ from msgspec import inspect as types
 from cellhost.errors import SettingsError, did_you_mean
 from cellhost.settings.model import FILE_NAME, NOT_KEYS, Settings, source_name
 from cellhost.settings.secrets import looks_random
-from cellhost.settings.variables import Variables
 
 _MAX_BYTES = 5 << 20
 _MAX_VALUES = 200_000
@@ -28,7 +28,9 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 def read_text(path: Path) -> str:
     """The file's text, with its line ends and any byte order mark as they are; empty if there is no file."""
     try:
-        if path.stat().st_size > _MAX_BYTES:
+        if not stat.S_ISREG((status := path.stat()).st_mode):  # A link to a device or a pipe would never end.
+            raise SettingsError(f"{FILE_NAME} is not a regular file.")
+        if status.st_size > _MAX_BYTES:
             raise SettingsError(f"{FILE_NAME} is over {_MAX_BYTES >> 20} MB.")
         return path.read_bytes().decode()
     except FileNotFoundError:
@@ -56,7 +58,7 @@ def compose(text: str) -> yaml.Node | None:
     if not text.isascii() and re.search(_ODD_SPACE, text.removeprefix("\ufeff")):
         lines = _LINE_END.split(text)
         for token in yaml.scan(text, _Loader):
-            if isinstance(token, yaml.ScalarToken) and token.plain and re.search(_MISPLACED_SPACE, token.value):
+            if getattr(token, "plain", False) and re.search(_MISPLACED_SPACE, token.value):
                 _refuse_odd_spaces(lines, range(token.start_mark.line, token.end_mark.line + 1))
     return node
 
@@ -84,9 +86,6 @@ def parse(text: str, home: Path) -> Settings:
     if node is None or node.tag == _NULL:
         return Settings(home=home)
     return Settings(home=home, **_Reader().fields(node, types.type_info(Settings), ""))
-
-
-expand_variables = Variables().expand
 
 
 class _Reader:

@@ -84,6 +84,8 @@ def _written(value: Any, key: str, variables: Variables) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _written(item, key, variables)
+    elif isinstance(value, int):
+        yield from secrets_in(key, str(value), literal=True)
     elif isinstance(value, str):
         yield from secrets_in(key, variables.expand(value), literal=True)
         for name in REFERENCE.findall(value):

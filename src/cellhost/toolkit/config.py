@@ -19,7 +19,7 @@ def read_config(cell: BaseCell, shape: type[_Shape], **fallbacks: str | None) ->
     try:
         return msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise CellhostError(f"Mend cells.{cell.cell_name} in settings.yaml: {str(error).replace('$.', '')}.") from None
+        raise CellhostError(f"Fix cells.{cell.cell_name} in settings.yaml: {str(error).replace('$.', '')}.") from None
 
 
 def _tidy(key: str, value: Any) -> Any:
