@@ -65,7 +65,6 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     stage: Stage
     message: str
     wanted: Grant | None = None
-    timed_out: bool = False
     starved: bool = False
     """Whether it ran out of time because other programs had the CPU."""
 

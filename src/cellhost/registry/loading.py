@@ -103,7 +103,7 @@ class SourceLoader:
             mask = self._settings.secrets.mask
             loaded = loaded._replace(errors=tuple(replace(item, message=mask(item.message)) for item in loaded.errors))
         if key and not loaded.errors:
-            self._descriptions.keep(source, key, loaded.described)
+            self._keep(source, key, loaded.described)
         if key:
             self._descriptions.keep_hang(source, key, loaded.errors if loaded.timeout == "hung" else ())
         if self._tells_of_loads:
@@ -114,8 +114,12 @@ class SourceLoader:
         """The same workers under what one of them has just said of itself, if that is news."""
         if not (loaded.workers and loaded.described and (described := loaded.described.corrected_by(description))):
             return None
-        self._descriptions.keep(loaded.source, self._descriptions.key(loaded.source, loaded.workers.policy), described)
+        self._keep(loaded.source, self._descriptions.key(loaded.source, loaded.workers.policy), described)
         return self._build(loaded.source, loaded.workers, described, [])
+
+    def _keep(self, source: Source, key: str, described: Described | None) -> None:
+        """A description that holds a secret stays off the disk."""
+        self._descriptions.keep(source, key, None if self._settings.secrets.found_in(described) else described)
 
     def _load(self, source: Source, policy: Policy, known: Described | None, keep_worker: bool, lease: float) -> Loaded:
         try:

@@ -12,7 +12,7 @@ from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS
 from cellhost.errors import SettingsError
 from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.registry.entry import Entry
-from cellhost.registry.selection import is_enabled
+from cellhost.registry.selection import enabled_by
 from cellhost.registry.snapshot import Owner, Tool
 from cellhost.settings.model import Settings
 from cellhost.system.private_files import open_private, write_private
@@ -47,7 +47,7 @@ class NameOwners:
             has_won = winners.get(info.name) is tool
             if has_won and not info.source.built_in:
                 result.owners[info.name] = Owner.of(info)
-            if has_won and is_enabled(info, settings):
+            if has_won and contest.is_enabled(info):
                 result.tools[info.name] = tool
             else:
                 result.unserved.append(info)
@@ -75,8 +75,9 @@ class _Contest:
         complete: bool,
     ) -> None:
         self.errors: list[LoadError] = []
+        self.is_enabled = enabled_by(settings)
         self._entries = entries
-        self._settings = settings
+        self._disabled = settings.disabled_components
         self._owners = owners
         self._is_by_model = is_by_model
         unsettled = [entry for entry in entries if entry.errors or entry.attempt]
@@ -104,14 +105,15 @@ class _Contest:
         owner = self._owners.get(name)
         if len(rivals) == 1 and (owner.origin == rivals[0].info.source.origin if owner else not self._unsettled):
             return rivals[0]
-        rivals = sorted(rivals, key=lambda tool: self._precedence(tool.info, owner))
+        if len(rivals) > 1:
+            rivals.sort(key=lambda tool: self._precedence(tool.info, owner))
         first = rivals[0]
         if not (owner and owner.is_source(first.info.source)) and (keeper := self._keeper(name, owner, first.info)):
             for tool in rivals:
                 self._refuse(tool, f"stays with {keeper} until that loads or is deleted")
             return None
-        if not is_enabled(first.info, self._settings):  # The user may switch a cell off to put another in its place.
-            enabled = (tool for tool in rivals if is_enabled(tool.info, self._settings))
+        if not self.is_enabled(first.info):  # The user may switch a cell off to put another in its place.
+            enabled = (tool for tool in rivals if self.is_enabled(tool.info))
             first = next((tool for tool in enabled if not self._is_by_model(tool.info.source)), first)
         for tool in rivals:
             if tool is not first:
@@ -127,7 +129,7 @@ class _Contest:
     def _keeper(self, name: str, owner: Owner | None, claimant: CellInfo) -> str | None:
         """The source, if any, that has no tool of this name just now, but whose name this claimant mustn't take."""
         source = owner and self._source_of(owner)
-        if source and source.name not in self._settings.disabled_components:
+        if source and source.name not in self._disabled:
             return source.origin
         namesakes = (item.origin for item in self._unsettled.values() if item.name == name != claimant.source.name)
         keeper = owner.origin if owner and (source or self._more_to_come) else next(namesakes, None)
@@ -137,7 +139,7 @@ class _Contest:
         return self._unsettled.get((owner.kind, owner.source_name))
 
     def _refuse(self, tool: Tool, reason: str) -> None:
-        if is_enabled(tool.info, self._settings):
+        if self.is_enabled(tool.info):
             message = f"{_identity(tool.info)} can't take the name {tool.info.name!r}, which {reason}."
             self.errors.append(LoadError(tool.info.source.origin, "register", f"{message} Change its cell_name."))
 

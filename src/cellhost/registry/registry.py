@@ -1,6 +1,6 @@
 """Keeps the snapshot in step with what the discovery hooks report.
 
-The lock guards bookkeeping alone. Discovery, loads, questions and announcements all run outside it.
+The lock guards the steps of `State` alone. Discovery, loads, questions and announcements all run outside it.
 """
 
 import threading
@@ -28,13 +28,12 @@ from cellhost.registry.installer import Installer
 from cellhost.registry.loading import Loaded, SourceLoader
 from cellhost.registry.names import NameOwners
 from cellhost.registry.pacing import usable_cores
-from cellhost.registry.publishing import patched, rebuilt, resumed
 from cellhost.registry.snapshot import Snapshot
 from cellhost.registry.sources import Discovery, Sources
+from cellhost.registry.state import Reload, State
 from cellhost.registry.waiting import Waiters
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.policy import Remedy
-from cellhost.schema.tool import tool_name
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.places import state_path
 from cellhost.system import deadlines
@@ -55,16 +54,6 @@ class HostView(Protocol):
     def ask(self, approval: Approval, call: Call | None = None) -> Answer | None: ...
 
 
-class _Reload:
-    """One call of `sync`. The loads that finish before it ends make one version together."""
-
-    def __init__(self, paths: frozenset[Path] | None) -> None:
-        self.paths = paths
-        self.entries: list[Entry] = []
-        self.lacking_packages: list[Entry] = []
-        self.ended = False
-
-
 class Registry:
     def __init__(
         self,
@@ -76,16 +65,11 @@ class Registry:
         inherited: Snapshot | None = None,
     ) -> None:
         """`inherited` is the parent's snapshot after a fork. Its version and its last good sources carry on."""
-        self.snapshot = Snapshot()
-        self.pending: list[str] = []
-        """How the names will start of the tools that are worth a short wait, as their source is still starting."""
         self.listeners: list[Callable[[RegistryChange], object]] = []
         self.authorship = Authorship(lambda: settings.current)
         self.names = NameOwners(lambda: state_path(settings.current, "names.json"), self.authorship.is_by_model)
         self._host = host
-        self._inherited = inherited
         self._settings = settings
-        self._plugins = plugins
         self._supervisor = supervisor
         self._conditions = Conditions(settings, cache)
         self._sources = Sources(host, plugins)
@@ -100,11 +84,29 @@ class Registry:
         )
         self._loader = SourceLoader(plugins, supervisor, settings, descriptions, self.remedy)
         self._announcer = Announcer(partial(plugins.notify, "cellhost_registry_changed", host=host), self.listeners)
+        self._state = State(
+            settings,
+            self._conditions,
+            self._sources,
+            self._entries,
+            self.names,
+            self._announcer,
+            self._follow_up,
+            inherited,
+        )
         self._threads = ThreadPoolExecutor(max(_LOADS_AT_ONCE, 2 * usable_cores()), "cellhost-load")
         self._loading_threads: set[int] = set()
-        self._connecting = False
         self._waiters = Waiters()
         self._lock = threading.Lock()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._state.snapshot
+
+    @property
+    def pending(self) -> list[str]:
+        """How the names will start of the tools that are worth a short wait, as their source is still starting."""
+        return self._state.pending
 
     def sync(
         self,
@@ -116,11 +118,11 @@ class Registry:
 
         Loads that outlast `patience` go on in the background, and each makes a version of its own.
         """
-        reload = _Reload(None if changed is None else frozenset(changed))
+        reload = Reload(None if changed is None else frozenset(changed))
         try:
-            if discovery := self._locked(partial(self._begin, reload)):
-                discovery.run()
-                self._locked(partial(self._plan, reload, discovery))
+            if discovery := self._locked(partial(self._state.begin, reload, self._host.python_path)):
+                self._sources.ask(discovery)
+                self._locked(partial(self._start_loads, reload, discovery))
                 if threading.get_ident() not in self._loading_threads:  # A load's hook would wait for itself.
                     self._wait_for(reload.entries, patience, on_progress)
             self._end(reload)
@@ -158,7 +160,7 @@ class Registry:
         return tool not in self.snapshot.tools and any(str(tool).startswith(name) for name in self.pending)
 
     def wait_for_sources(self, seconds: float, tool: str | None = None) -> None:
-        self._waiters.wait(lambda: not (self.may_bring(tool) if tool else self._connecting), seconds)
+        self._waiters.wait(lambda: not (self.may_bring(tool) if tool else self._state.is_connecting), seconds)
 
     def loaded_cells(self) -> list[CellInfo]:
         """Those that are switched off too."""
@@ -176,7 +178,7 @@ class Registry:
         return list(self._sources.selection.sources.values())
 
     def close(self) -> None:
-        self._locked(self._drop_all)
+        self._locked(self._state.close)
         # `cancel_futures` would empty the queue without waking a `sync` that waits for the loads in it.
         self._threads.shutdown(wait=False)
 
@@ -194,6 +196,14 @@ class Registry:
 
         return uninterrupted(take_step)
 
+    def _start_loads(self, reload: Reload, discovery: Discovery) -> None:
+        self._supervisor.max_workers = self._settings.current.sandbox.max_workers
+        for batch in self._state.plan(reload, discovery):
+            try:
+                self._threads.submit(self._load, reload, batch)
+            except RuntimeError:  # There are no threads to be had.
+                self._state.finish(reload, batch)
+
     def _wait_for(
         self, entries: list[Entry], patience: float | None, on_progress: Callable[[int, int], object] | None
     ) -> None:
@@ -204,29 +214,35 @@ class Registry:
                 on_progress(done, len(awaited))
             self._waiters.wait(entry.needs_no_wait, None if deadline is None else deadline - monotonic())
 
-    def _end(self, reload: _Reload) -> None:
-        self._locked(partial(self._settle_reload, reload))
+    def _end(self, reload: Reload) -> None:
+        self._locked(partial(self._state.end, reload))
         self._announcer.deliver()
 
-    def _load(self, reload: _Reload, attempts: list[Attempt]) -> None:
+    def _load(self, reload: Reload, attempts: list[Attempt]) -> None:
         self._loading_threads.add(threading.get_ident())
         try:
             for attempt in attempts:
                 attempt.run(self._loader)
         finally:
             self._loading_threads.discard(threading.get_ident())
-            is_late = self._locked(partial(self._finish, reload, attempts))
+            is_late = self._locked(partial(self._state.finish, reload, attempts))
         if is_late:
             self._announcer.deliver()
+
+    def _follow_up(self, entry: Entry) -> None:
+        if (loaded := entry.serving) and loaded.workers:
+            loaded.workers.on_described = partial(self._correct, entry, loaded)
+        if entry.retry_seconds:
+            entry.retry = deadlines.after(entry.retry_seconds, partial(_in_background, self._retry, [entry], 0))
 
     def _correct(self, entry: Entry, loaded: Loaded, description: Description) -> None:
         """A worker may describe its cell differently from the one that was asked."""
         serving = entry.serving
         if serving and serving.workers is loaded.workers and (fresh := self._loader.corrected(serving, description)):
-            self._locked(partial(self._take_correction, entry, serving, fresh))
+            self._locked(partial(self._state.correct, entry, serving, fresh))
             self._announcer.deliver()
 
-    def _offer_installs(self, reload: _Reload, patience: float | None) -> None:
+    def _offer_installs(self, reload: Reload, patience: float | None) -> None:
         current, entries = running.get(), reload.lacking_packages
         call = current.call if current and current.call and id(current.call.host) == id(self._host) else None
         if call is None and reload.paths is not None:  # The call that saved such a cell asks its own approver.
@@ -244,96 +260,6 @@ class Registry:
         for entry in entries:
             entry.is_due = True
         self.sync((), patience)
-
-    # The steps below run under the lock.
-
-    def _begin(self, reload: _Reload) -> Discovery | None:
-        if self.snapshot.closed:
-            return None
-        self._conditions.refresh(self._host.python_path)
-        return self._sources.discovery(self._settings.current, reload.paths)
-
-    def _plan(self, reload: _Reload, discovery: Discovery) -> None:
-        if self.snapshot.closed:
-            return
-        self._supervisor.max_workers = self._settings.current.sandbox.max_workers
-        under_way = self._entries.attempts()
-        started = self._entries.update(self._sources.take(discovery, self._settings.current, self._conditions.news()))
-        folder = self._settings.current.components_dir
-        joined = [attempt for attempt in under_way if _concerns(reload.paths, folder, attempt.entry)]
-        reload.entries = [attempt.entry for attempt in (*started, *joined)]
-        reload.lacking_packages = self._entries.take_lacking_packages(reload.paths)
-        # In a crowd of loads, a worker that stayed would only push out another.
-        cold = [attempt for attempt in started if not attempt.known]
-        for attempt in cold[max(0, self._supervisor.max_workers // 2 - len(under_way)) :]:
-            attempt.keep_worker = False
-        for batch in filter(
-            None, [[attempt for attempt in started if attempt.known], *([attempt] for attempt in cold)]
-        ):
-            try:
-                self._threads.submit(self._load, reload, batch)
-            except RuntimeError:  # There are no threads to be had.
-                self._finish(reload, batch)
-        if reload.ended:
-            self._publish()
-
-    def _finish(self, reload: _Reload, attempts: list[Attempt]) -> bool:
-        for attempt in attempts:
-            self._entries.finish(attempt)
-        if reload.ended:
-            self._settle(attempts)
-        return reload.ended
-
-    def _settle_reload(self, reload: _Reload) -> None:
-        reload.ended = True
-        self._settle([entry.attempt for entry in reload.entries if entry.attempt and entry.attempt.finished])
-
-    def _settle(self, attempts: list[Attempt]) -> None:
-        for entry in (attempt.entry for attempt in attempts if self._entries.settle(attempt)):
-            if (loaded := entry.serving) and loaded.workers:
-                loaded.workers.on_described = partial(self._correct, entry, loaded)
-            if entry.retry_seconds:
-                entry.retry = deadlines.after(entry.retry_seconds, partial(_in_background, self._retry, [entry], 0))
-        self._publish()
-
-    def _take_correction(self, entry: Entry, serving: Loaded, fresh: Loaded) -> None:
-        if entry.serving is serving:
-            self._entries.correct(entry, fresh)
-            self._publish()
-
-    def _publish(self) -> None:
-        before = self.snapshot
-        if before.closed:
-            return
-        edits = self._entries.take_edits()
-        step = None if edits is None else patched(before, edits)
-        starting: list[Entry] = []
-        if step is None:
-            others = [*self._settings.errors, *self._plugins.errors, *self._sources.errors]
-            entries = list(self._entries)
-            assignment = self.names.assign(entries, self._settings.current, complete=not self._sources.failures)
-            step = rebuilt(before, entries, assignment, others)
-            starting = [entry for entry in entries if entry.is_connecting]
-            self._connecting = bool(starting)
-            retrying = (attempt.entry for attempt in self._entries.attempts() if attempt.hung_before)
-            self.pending = [tool_name(entry.source.name) for entry in (*starting, *retrying)]
-        if self._inherited:
-            step, before, self._inherited = resumed(self._inherited, step[0]), self._inherited, None
-        self.snapshot, change = step
-        if change:
-            expected = (entry.errors for entry in starting)
-            self._announcer.add(change, {*self.snapshot.errors}.difference(before.errors, *expected))
-
-    def _drop_all(self) -> None:
-        self.snapshot = Snapshot(self.snapshot.version, errors=self.snapshot.errors, closed=True)
-        self.pending, self._connecting = [], False
-        self._entries.keep_only(())
-        self._entries.take_edits()
-
-
-def _concerns(paths: frozenset[Path] | None, components: Path, entry: Entry) -> bool:
-    """A save concerns only the sources that are made from its files, and waits for no other's load."""
-    return not paths or any(components not in path.parents or entry.is_made_from(path) for path in paths)
 
 
 def _in_background(work: Callable[..., object], *arguments: object) -> None:

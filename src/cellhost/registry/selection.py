@@ -1,6 +1,7 @@
 """Decides which of the discovered sources are loaded, and which of their cells the settings let serve."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -46,7 +47,14 @@ def select(discovered: list[Source], settings: Settings) -> Selection:
     return Selection(sources, errors, frozenset(shared))
 
 
-def is_enabled(cell: CellInfo, settings: Settings) -> bool:
-    if settings.disabled_components and any(name in settings.disabled_components for name in names_of(cell)):
-        return False
-    return settings.auto_enable or not cell.source.listed or listing_of(cell) in settings.enabled_components
+def enabled_by(settings: Settings) -> Callable[[CellInfo], bool]:
+    """A test of whether these settings let a cell serve."""
+    disabled = {*settings.disabled_components}
+    allowed = None if settings.auto_enable else {*settings.enabled_components}
+
+    def is_enabled(cell: CellInfo) -> bool:
+        if disabled and not disabled.isdisjoint(names_of(cell)):
+            return False
+        return allowed is None or not cell.source.listed or listing_of(cell) in allowed
+
+    return is_enabled

@@ -28,28 +28,20 @@ class Update(NamedTuple):
 
 
 class Discovery:
-    """One round of the discovery hooks. `run` needs no lock, so rounds may overlap."""
+    """One round of the discovery hooks."""
 
-    def __init__(self, plugins: Plugins, host: object, settings: Settings, changed: frozenset[Path] | None) -> None:
+    def __init__(self, settings: Settings, changed: frozenset[Path] | None) -> None:
+        self.settings = settings
         self.changed = changed
-        self.found: dict[str, list[Source] | None] = {}
-        """By plugin. None for one that failed."""
+        self.is_save = bool(changed) and all(path.is_relative_to(settings.components_dir) for path in changed or ())
+        """Whether nothing but files in the components folder can have changed."""
+        self.found: dict[str, list[Source]] = {}
+        """By plugin, for those that didn't fail."""
         self.failures: list[LoadError] = []
-        self._plugins = plugins
-        self._arguments = {"host": host, "settings": settings, "changed": changed}
 
-    def run(self) -> None:
-        for name, discover in self._plugins.callers("cellhost_discover").items():
-            try:
-                found: list[Source] = []
-                for answer in discover(**self._arguments):
-                    found += answer
-                if not {*map(type, found)} <= {Source}:
-                    raise TypeError("cellhost_discover must give Source objects")
-                self.found[name] = found
-            except Exception as error:
-                self.found[name] = None
-                self.failures.append(LoadError(f"plugin {name}", "discover", self._plugins.blame(error)))
+    def cover(self, earlier: "Discovery") -> None:
+        self.changed = None if self.changed is None or earlier.changed is None else self.changed | earlier.changed
+        self.is_save = self.is_save and earlier.is_save
 
 
 class Sources:
@@ -59,45 +51,58 @@ class Sources:
         self.failures: list[LoadError] = []
         self._host = host
         self._plugins = plugins
-        self._by_plugin: dict[str, list[Source]] = {}
+        self._hooks = plugins.callers("cellhost_discover")
+        self._by_plugin: dict[str, list[Source]] = {name: [] for name in self._hooks}
         self._open_rounds: list[Discovery] = []
 
     @property
     def errors(self) -> list[LoadError]:
-        return self.failures + self.selection.errors
+        return self._plugins.errors + self.failures + self.selection.errors
 
     def has_rights(self, source: Source) -> bool:
         return source.name not in self.selection.shared_names
 
-    def discovery(self, settings: Settings, changed: frozenset[Path] | None) -> Discovery:
+    def begin(self, settings: Settings, changed: frozenset[Path] | None) -> Discovery:
         """A new round. It covers the paths of any that is still open, so it can stand in for that one."""
-        if self._open_rounds and changed is not None:
-            earlier = self._open_rounds[-1].changed
-            changed = None if earlier is None else changed | earlier
-        self._open_rounds.append(discovery := Discovery(self._plugins, self._host, settings, changed))
+        discovery = Discovery(settings, changed)
+        if self._open_rounds:
+            discovery.cover(self._open_rounds[-1])
+        self._open_rounds.append(discovery)
         return discovery
+
+    def ask(self, discovery: Discovery) -> None:
+        """Run the hooks. It alone needs no lock, so rounds may overlap."""
+        for name, discover in self._hooks.items():
+            try:
+                found: list[Source] = []
+                for answer in discover(settings=discovery.settings, host=self._host, changed=discovery.changed):
+                    found += answer
+                if not {*map(type, found)} <= {Source}:
+                    raise TypeError("cellhost_discover must give Source objects")
+                discovery.found[name] = found
+            except Exception as error:
+                discovery.failures.append(LoadError(f"plugin {name}", "discover", self._plugins.blame(error)))
 
     def take(self, discovery: Discovery, settings: Settings, news: News) -> Update:
         """Take what a round has found, unless a later one has overtaken it."""
         before, failures, shared_names = self.discovered, self.failures, self.selection.shared_names
         if discovery in self._open_rounds:
             del self._open_rounds[: self._open_rounds.index(discovery) + 1]
-            self._by_plugin |= {name: found for name, found in discovery.found.items() if found is not None}
+            self._by_plugin |= discovery.found
             self.discovered, self.failures = [], discovery.failures
-            for name in discovery.found:
-                self.discovered += self._by_plugin.get(name, ())
-        changed = discovery.changed
-        is_save = changed and all(path.is_relative_to(settings.components_dir) for path in changed)
-        if is_save and not any(news) and failures == self.failures and (edited := self._edited(before)) is not None:
+            for found in self._by_plugin.values():
+                self.discovered += found
+        only_edits = discovery.is_save and not any(news) and failures == self.failures
+        if only_edits and (edited := self._edited(before)) is not None:
             self.selection.sources.update((source.origin, source) for source in edited)
             return Update(edited)
         self.selection = select(self.discovered, settings)
         return Update(
             self.selection.sources.values(),
             complete=True,
-            new_policies=news.policies or changed is None or shared_names != self.selection.shared_names,
+            new_policies=news.policies or discovery.changed is None or shared_names != self.selection.shared_names,
             new_packages=news.packages,
-            retry_failures=changed is None,
+            retry_failures=discovery.changed is None,
         )
 
     def _edited(self, before: list[Source]) -> list[Source] | None:

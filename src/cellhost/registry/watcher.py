@@ -136,6 +136,8 @@ class Watcher(events.FileSystemEventHandler):
             if watch:
                 with contextlib.suppress(KeyError, OSError):
                     self._observer.unschedule(watch)
+            if identity is not None:  # What happened between the two watches went unheard.
+                self._note(self._components, _VANISHED_SECONDS)
             self._watches[folder] = now, self._schedule(folder, recursive=folder == self._components) if now else None
 
     def _schedule(self, folder: Path, recursive: bool) -> ObservedWatch | None:

@@ -29,7 +29,7 @@ def command(name: str) -> None:
     if source.origin.startswith("components/"):
         clashes.append(source.origin)
     if clashes:
-        raise CellhostError(f"{clashes[0]} is there already, so nothing was copied.")
+        raise CellhostError(f"{clashes[0]} is there already, so nothing was copied. Move it away first.")
     for path, content in copies.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
