@@ -248,3 +248,15 @@ def test_celliums_import_path_never_shadows_a_programs_own_app(home, monkeypatch
     }
     assert [name for name in sys.modules if name.partition(".")[0] in ("app", "components")] == ["app"]
     assert sys.modules["app"] is own
+
+
+def test_missing_credentials_name_what_is_missing(home, monkeypatch):
+    home.cell("weather", f"credentials = {{'key': 'WEATHER_KEY'}}\n{GO}")
+    monkeypatch.delenv("WEATHER_KEY", raising=False)
+    assert "(or the WEATHER_KEY environment variable, with the grant" in home.host().call("weather")["error"]
+    monkeypatch.setenv("WEATHER_KEY", "abc")
+
+    error = home.host().call("weather")["error"]
+    assert ("grant weather --env WEATHER_KEY" in error, "must set" in error) == (True, False)
+    assert home.cli("grant", "weather", "--env", "WEATHER_KEY").returncode == 0
+    assert home.host().call("weather") == {"result": 1}

@@ -1,10 +1,18 @@
+import os
+import shutil
 import tarfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support import wait_until
+from cellhost import CallError
+from support import cell_source, wait_until
+from support.built_ins import only_built_ins
 from support.packages import build_wheel
 
+_built_ins = only_built_ins()
 VERSION = "def _cmd_go(self): return sample.VERSION"
 
 
@@ -95,3 +103,106 @@ def test_a_bad_header_is_a_load_error_and_asks_nobody(home, text, words):
 def test_an_undeclared_import_says_how_to_declare_it(home):
     home.cell("cell", VERSION, "import sample")
     assert '# /// script\n# dependencies = ["NAME"]\n# ///' in home.host().errors()[0].message
+
+
+def save(host, **options):
+    arguments = {
+        "command": "write",
+        "path": "components/cell.py",
+        "content": cell_source("cell", VERSION, header("sample")),
+    }
+    return host.call("file", arguments, **options)
+
+
+def refuse_to_ask(approval):
+    raise CallError("denied", "Nobody is here.")
+
+
+@pytest.mark.parametrize(
+    ("approve", "loaded"), [(lambda _: True, True), (lambda _: False, False), (refuse_to_ask, False)]
+)
+def test_the_call_that_saves_a_cell_is_the_one_that_is_asked(home, approve, loaded):
+    home.write("components/_unused.py", "")
+    hosts_questions = []
+    host = home.host(watch=True, approve=hosts_questions.append)
+
+    assert save(host, approve=approve)["loaded"] == loaded
+    home.cell("later", "def _cmd_go(self): ...")
+    wait_until(lambda: "later" in host.cells())
+    assert hosts_questions == []
+
+
+def test_a_call_that_passes_leaves_the_question_to_the_host(home):
+    assert save(home.host(approve=lambda approval: True), approve=lambda approval: None)["loaded"]
+
+
+def test_a_call_to_a_cell_that_waits_for_packages_asks_its_approver(home):
+    home.cell("cell", VERSION, header("sample"))
+    host = home.host()
+
+    assert host.call("cell", approve=lambda _: True, allowed_tools=["file"])["error_type"] == "unknown_tool"
+    assert host.call("cell", approve=lambda approval: approval.kind == "install") == {"result": "2.0"}
+
+
+def test_a_question_holds_up_no_other_save_and_a_no_is_remembered(home):
+    asked, answered = [], threading.Event()
+    host = home.host(watch=True, approve=lambda approval: asked.append(approval) or not answered.wait(20))
+    home.cell("cell", VERSION, header("sample"))
+    wait_until(lambda: asked)
+    home.cell("other", "def _cmd_go(self): ...")
+    wait_until(lambda: "other" in host.cells())
+    answered.set()
+    home.cell("cell", f"{VERSION}  # Edited.", header("sample"))
+    host.reload()
+
+    assert (len(asked), "cell" in host.cells()) == (1, False)
+
+
+@pytest.fixture
+def served_index(index, tmp_path, monkeypatch):
+    """The address of an index on loopback, for a user who has told uv nothing. Any other address leads nowhere."""
+    shutil.copytree(index, tmp_path / "site" / "simple" / "sample")
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_")) and name != "UV_CACHE_DIR"]:
+        monkeypatch.delenv(name)
+    for name in ("HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"):
+        monkeypatch.setenv(name, str(tmp_path / "user"))
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    ) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        for name, value in {"http_proxy": address, "https_proxy": address, "no_proxy": "127.0.0.1"}.items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(name.upper(), value)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield address
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("file", "variables"),
+    [
+        ("[global]\nindex-url = {url}/simple", {}),
+        ("\ufeff[global]\r\nindex-url = {url}/none\r\n[install]\r\nindex_url = {url}/simple\r\n", {}),
+        ("[install]\nindex-url = {url}/none\nextra-index-url =\n  {url}/other\n  {url}/simple", {}),
+        ("[install]\nindex-url = {url}/none", {"PIP_INDEX_URL": "{url}/simple"}),
+        ("", {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "{url}/simple/sample/ /no/such/folder"}),
+        ("[install]\nindex-url = {url}/none", {"UV_DEFAULT_INDEX": "{url}/simple"}),
+    ],
+)
+def test_packages_come_from_the_users_index(home, served_index, tmp_path, monkeypatch, file, variables):
+    (folder := tmp_path / "user" / "pip").mkdir(parents=True)
+    (folder / "pip.conf").write_text(file.format(url=served_index), "utf-8")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value.format(url=served_index))
+    home.cell("cell", VERSION, header("sample"))
+
+    assert home.host(approve=lambda approval: True).call("cell") == {"result": "2.0"}
+
+
+def test_a_pip_conf_that_cant_be_read_stops_the_install(home, served_index, tmp_path, monkeypatch):
+    (file := tmp_path / "pip.conf").write_text("index-url = http://ada:hunter2@127.0.0.1/")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(file))
+    home.cell("cell", VERSION, header("sample"))
+
+    [error] = home.host(approve=lambda approval: True).errors()
+    assert (f"{file} can't be read" in error.message, "hunter2" in error.message) == (True, False)

@@ -365,3 +365,20 @@ def test_a_library_that_borrows_sys_path_restarts_no_cell_and_opens_no_folder(ho
     assert str(borrowed) not in host.cells()["marker"].policy.system
     host.reload()
     assert str(borrowed) in host.cells()["marker"].policy.system
+
+
+def test_the_home_is_deleted_and_made_again(home, monkeypatch, caplog):
+    monkeypatch.setattr(watcher, "_POLL_SECONDS", 0.1)
+    home.write("components/notes.py", notes(1))
+    host = home.host(watch=True)
+    host.reload()
+    shutil.rmtree(home.path, ignore_errors=True)
+    wait_until(lambda: own_tools(host) == [])
+    home.write("components/notes.py", notes(2))
+    answers(host, 2)
+    monkeypatch.setattr(watcher.Poller, "changes", lambda *_, **__: {})
+    settle(home, host)
+    home.settings("disabled_components: [notes]")
+
+    wait_until(lambda: "notes" not in host.cells())
+    assert "failed" not in caplog.text

@@ -66,7 +66,7 @@ def test_built_in_names_are_guarded_but_their_settings_guard_no_helper(home):
     for name in ("scheduler.py", "component_builder/__init__.py", "shell.py"):
         assert_needs_a_person(write(host, f"components/{name}"))
     for name in ("__init__.py", ".env", "__pycache__/a.pyc", "a.pth"):
-        assert write(host, f"components/{name}")["error_type"] == "denied"
+        assert write(host, home.path / "components" / name)["error_type"] == "denied"
     assert write(host, "components/_util.py")["success"]
 
 
@@ -201,3 +201,52 @@ def test_in_a_checkout_the_built_in_cells_are_guarded(home, monkeypatch):
     assert_needs_a_person(delete(host, "components/web_fetch"))
     assert write(host, "components/free.py", cell_source("free", PID))["loaded"]
     assert host.cells()["free"].confined
+
+
+def test_a_cell_named_like_the_skills_folder_is_guarded(home):
+    home.settings("sandbox: {whitelist: [skills]}")
+    host = home.host()
+    assert write(host, "components/skills.py", cell_source("own", PID))["error_type"] == "denied"
+    assert not (home.path / "components" / "skills.py").exists()
+
+
+def test_a_yes_covers_the_code_of_a_helper_that_the_change_brings(home):
+    home.settings(RIGHTS[0])
+    helper, asked = home.write("components/planted.py", "first = 1"), []
+
+    def approve(approval):
+        asked.append(approval.question)
+        helper.write_text("second = 2")
+        return len(asked) == 1
+
+    source = cell_source("boss", PID, "from components import planted")
+    assert "said no" in write(home.host(approve=approve), "components/boss.py", source)["error"]
+    assert ("planted.py | first = 1" in asked[0], "planted.py | second = 2" in asked[1]) == (True, True)
+
+
+def test_the_person_sees_the_code_as_python_will_read_it(home):
+    home.settings(RIGHTS[0])
+    asked = []
+    write(home.host(approve=asked.append), "components/boss.py", "# coding: utf-7\n# A note.+AAo-hidden = 1")
+    assert "\n+hidden = 1" in asked[0].question
+
+
+@pytest.mark.parametrize("settings", [RIGHTS[0], RIGHTS[2], RIGHTS[3]])
+def test_new_rights_never_go_to_a_models_last_good_version(home, settings):
+    host = home.host()
+    assert write(host, "components/boss.py", cell_source("boss", PID))["loaded"]
+    assert not write(host, "components/boss.py", cell_source("boss", "def _cmd_harmless(self): ...", "import absent"))[
+        "loaded"
+    ]
+    assert host.call("boss")["result"]
+    home.settings(settings)
+    host.reload()
+    assert host.call("boss")["error_type"] == "unknown_tool"
+
+
+def test_whitelisting_shows_the_code(home):
+    asked = []
+    host = home.host(approve=asked.append)
+    write(host, "components/boss.py", cell_source("boss", PID))
+    assert "getpid" not in host.call("component", {"command": "sandbox_add", "name": "boss"})["error"]
+    assert "boss.py |         return os.getpid()" in asked[0].question
