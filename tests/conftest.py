@@ -10,7 +10,8 @@ from support.packages import Venv
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("seeded")
+settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
+settings.load_profile("seeded")  # For a long run: pytest --hypothesis-profile long --timeout 0
 
 _SERVICE_VARIABLES = ("OPENAI_", "TELEGRAM_", "FEISHU_", "QQ_BOT_", "WEIXIN_", "TAVILY_", "SEARXNG_", "OTEL_")
 

@@ -1,14 +1,13 @@
-"""The reader and the editor, on files in any mix of YAML's styles. `FUZZ_EXAMPLES` makes a longer run."""
+"""The reader and the editor, on files in any mix of YAML's styles."""
 
 import json
-import os
 import re
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 import yaml
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cellhost import SettingsError
@@ -16,7 +15,6 @@ from cellhost.settings.editing import SettingsEditor
 from cellhost.settings.reading import parse
 
 HOME = Path("/home")
-many = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)), report_multiple_bugs=False)
 
 WORDS = st.sampled_from(["a", "b", "no", "x: y", "#z", "天😀", "- a", "a,b", "l\nm", "\x85", "\u2028", "\x7f", "a.py"])
 LISTS = st.lists(WORDS, unique=True, max_size=3)
@@ -97,7 +95,6 @@ def meaning(data):
     return parse(yaml.safe_dump(data), HOME)
 
 
-@many
 @given(DOCUMENTS, st.randoms(use_true_random=True), st.lists(st.tuples(LIST_KEYS, LISTS, LISTS), max_size=3))
 def test_a_change_to_a_list_keeps_every_other_value_and_comment(data, random, changes):
     editor = SettingsEditor(text := Writer(random).document(data), HOME)
@@ -113,7 +110,6 @@ def test_a_change_to_a_list_keeps_every_other_value_and_comment(data, random, ch
     assert re.findall(r"# c\d+", editor.text) == re.findall(r"# c\d+", text)
 
 
-@many
 @given(DOCUMENTS, st.randoms(use_true_random=True), st.lists(VALUE_CHANGES, min_size=1, max_size=3))
 def test_a_new_value_keeps_every_other(data, random, changes):
     editor = SettingsEditor(Writer(random).document(data), HOME)
@@ -123,7 +119,6 @@ def test_a_new_value_keeps_every_other(data, random, changes):
         assert parse(editor.text, HOME) == meaning(data)
 
 
-@many
 @given(DOCUMENTS, st.randoms(use_true_random=True))
 def test_a_damaged_file_is_read_or_refused_in_words(data, random):
     text = Writer(random).document(data)

@@ -1,21 +1,29 @@
 """The prompt of `cellhost chat`, and its slash commands."""
 
+import logging
 import re
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.patch_stdout import patch_stdout
+from rich.console import Console
 from rich.text import Text
 
 from cellhost.agent import AgentLoop
 from cellhost.cli.following import STOPS, Follower
 from cellhost.cli.output import plain_console, table
-from cellhost.cli.transcript import Transcript, line, markdown, prose
+from cellhost.cli.terminal import show_between_questions
+from cellhost.cli.transcript import Transcript, line, markdown
 from cellhost.errors import CellhostError, did_you_mean, shorten
+from cellhost.settings.places import state_path
+from cellhost.system.display import printable, quoted_lines
+from cellhost.system.private_files import open_private
 
 _RECAP = 6
 """How many messages of a resumed conversation are shown."""
@@ -41,10 +49,13 @@ class Chat:
         count = len(self._offered())
         self._say(f"{self._agent.model} with {count} tool{'s' * (count != 1)}. /help lists the commands.")
         self._recap()
-        with suppress(EOFError):
+        with suppress(EOFError), _showing_tasks(self._console):
+            self._agent.host.start_background()
             while True:
                 try:
-                    self._handle(prompter.prompt([("bold ansicyan", "> ")]).strip())
+                    with patch_stdout(raw=True):  # A task's news goes above what is being typed.
+                        text = prompter.prompt([("bold ansicyan", "> ")])
+                    self._handle(text.strip())
                 except KeyboardInterrupt:
                     continue
                 except CellhostError as error:
@@ -55,11 +66,9 @@ class Chat:
     def _prompter(self) -> PromptSession[str]:
         keys = KeyBindings()
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
-        history = self._agent.host.settings.state_dir / "chat-history"
-        history.parent.mkdir(parents=True, exist_ok=True)
-        history.touch(0o600)
+        host = self._agent.host
         return PromptSession(
-            history=FileHistory(history),
+            history=_History(state_path(host.settings, "chat-history"), host.secrets.mask),
             key_bindings=keys,
             completer=WordCompleter(list(self._commands), sentence=True),
             complete_while_typing=False,
@@ -122,14 +131,50 @@ class Chat:
             if message["role"] == "user":
                 self._console.print(line(f"> {message['content']}", "bold"))
             elif message["content"]:
-                self._console.print(markdown(prose(message["content"])), "")
+                self._console.print(markdown(message["content"]), "")
 
     def _offered(self) -> list[str]:
         allowed = self._agent.tools
         return [name for name in self._agent.host.snapshot.offered if allowed is None or name in allowed]
 
     def _say(self, text: str, style: str = "dim") -> None:
-        self._console.print(Text(prose(text), style))
+        self._console.print(Text(printable(text), style))
+
+
+class _History(FileHistory):
+    """What the user has typed, kept private and without the host's secrets."""
+
+    def __init__(self, path: Path, mask: Callable[[str], str]) -> None:
+        super().__init__(path)
+        self._path = path
+        self._mask = mask
+
+    def store_string(self, string: str) -> None:
+        with suppress(OSError):  # A read-only home keeps no history.
+            open_private(self._path, "ab").close()
+            super().store_string(self._mask(string))
+
+
+class _TaskNews(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = Text(quoted_lines("task", record.getMessage()), "cyan" if record.levelno <= logging.INFO else "yellow")
+        show_between_questions(lambda: self._console.print(text, soft_wrap=True))
+
+
+@contextmanager
+def _showing_tasks(console: Console) -> Iterator[None]:
+    """The scheduler logs the start and the end of each run."""
+    logger, handler = logging.getLogger("cellhost.cells.scheduler"), _TaskNews(console)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def _new_id() -> str:

@@ -1,10 +1,9 @@
 """Shows a run at a terminal: Markdown as it streams, and calls as they run."""
 
-import re
-import sys
 from typing import Self
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.live import Live
 from rich.markdown import Markdown
@@ -27,26 +26,26 @@ from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import is_failure, shorten
 from cellhost.records.calls import Answer, Approval
 from cellhost.records.values import to_json
-from cellhost.toolkit.display import printable
+from cellhost.system.display import printable
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _THOUGHT_CHARS = 70
 # With HTML on, text such as <name> would vanish.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 
 
-def prose(text: str) -> str:
-    """`printable`, but sparing the odd spaces and joiners that languages and emoji need."""
-    return _CONTROLS.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
-
-
 def markdown(text: str) -> Markdown:
     document = Markdown("", code_theme="ansi_dark", hyperlinks=False)  # A link shows where it leads.
-    document.parsed = _PARSER.parse(text)
-    for token in (child for block in document.parsed for child in block.children or ()):
+    document.parsed = _PARSER.parse(printable(text))
+    _prepare(document.parsed)
+    return document
+
+
+def _prepare(tokens: list[Token]) -> None:
+    for token in tokens:
         if token.type == "softbreak":  # Models mean their line breaks.
             token.type = "hardbreak"
-    return document
+        token.content = printable(token.content)  # The parser has decoded entities, and percent-escapes in links.
+        _prepare(token.children or [])
 
 
 def line(text: str, style: str = "dim") -> Text:
@@ -81,7 +80,7 @@ class Transcript:
             self._thought = ""
         match event:
             case TextDelta() if self._show_text:
-                self._unfinished += prose(event.text.replace("\r", ""))
+                self._unfinished += event.text.replace("\r", "")
                 if "\n" in event.text:
                     self._print_text(everything=False)
             case CallStarted():
@@ -111,7 +110,6 @@ class Transcript:
     def ask(self, approval: Approval) -> Answer | None:
         self.__exit__()
         try:
-            _discard_typeahead()
             return ask_at_terminal(approval)
         except KeyboardInterrupt:
             self._console.line()
@@ -124,7 +122,7 @@ class Transcript:
             lines = console.render_lines(markdown(self._unfinished), options.update(height=None), pad=False)
             yield SegmentLines(lines[-max(console.height - 2, 1) :], new_lines=True)
         for call, progress in list(self._running.values()) or [(self._thought, "")]:
-            self._spinner.text = line(f"{shorten(call, 60)} {progress}" if progress else call)
+            self._spinner.text = line(f"{shorten(call, 60)} | {progress}" if progress else call)
             frame = self._spinner.render(console.get_time())
             yield from console.render(frame, options.update(no_wrap=True, overflow="ellipsis"))
 
@@ -146,11 +144,3 @@ def _describe(call: CallStarted | CallFinished) -> str:
     arguments = dict(call.arguments)
     name = f"{call.tool}.{arguments.pop('command')}" if arguments.get("command") else call.tool
     return " ".join([name, *(f"{key}={shorten(to_json(value).decode(), 60)}" for key, value in arguments.items())])
-
-
-def _discard_typeahead() -> None:
-    """A "y" that was typed before the question appeared is no answer to it."""
-    import termios
-
-    if sys.stdin and sys.stdin.isatty():
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)

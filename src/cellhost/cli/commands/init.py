@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from cellhost.cli.hosting import named_home
+from cellhost.cli.output import echo
 from cellhost.settings.model import FILE_NAME, STATE_FOLDER
 
 _SETTINGS = """\
@@ -36,4 +37,4 @@ def command(folder: Path | None) -> None:
     for name, text in {FILE_NAME: _SETTINGS, ".gitignore": f"{STATE_FOLDER}/\n.env\n"}.items():
         if not (home / name).exists():
             (home / name).write_text(text, "utf-8")
-    click.echo(f"{home.resolve()} is a home. Start a cell in it with `cellhost new NAME`.")
+    echo(f"{home.resolve()} is a home. Start a cell in it with `cellhost new NAME`.")

@@ -2,14 +2,14 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from cellhost.cli.agent_options import agent_options, open_agent
 from cellhost.cli.hosting import open_host
+from cellhost.cli.output import echo, print_json
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import CellhostError
 from cellhost.records.policies import MEGABYTE
-from cellhost.toolkit.display import printable
+from cellhost.system.display import printable
 
 if TYPE_CHECKING:
     from cellhost.agent import RunResult
@@ -38,7 +38,7 @@ def command(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
             _print_event({"type": "error", "error": str(error)})
         raise
     if result.text and not as_json:
-        _print_answer(result.text)
+        click.echo(printable(result.text).encode(), nl=not result.text.endswith("\n"))  # UTF-8, whatever the locale.
     if result.stop_reason == "cancelled":
         raise click.exceptions.Exit(130)
     if result.stop_reason in STOPS:
@@ -74,19 +74,11 @@ def _piped_text() -> str:
 
 
 def _print_event(event: object) -> None:
-    click.echo(msgspec.json.encode(event))
+    print_json(event, indent=-1)
 
 
 def _print_notice(event: object) -> None:
     from cellhost.agent import Notice
 
     if isinstance(event, Notice):
-        click.echo(printable(event.text), err=True)
-
-
-def _print_answer(text: str) -> None:
-    if sys.stdout.isatty():
-        from cellhost.cli.transcript import prose
-
-        text = prose(text)
-    click.echo(text.encode(), nl=not text.endswith("\n"))
+        echo(event.text, err=True)

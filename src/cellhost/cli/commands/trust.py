@@ -3,6 +3,7 @@ import click
 from cellhost.cli.hosting import home_folder
 from cellhost.cli.output import echo
 from cellhost.settings import trust
+from cellhost.settings.state import separate_state
 
 
 @click.command("trust")
@@ -12,3 +13,5 @@ def command(revoke: bool) -> None:
     home = home_folder()
     trust.forget(home) if revoke else trust.remember(home)
     echo(f"{home} is {'no longer ' * revoke}trusted.")
+    if not revoke and (separate := separate_state(home)).exists():
+        echo(f"Its own state is used from the next start. What was stored while it wasn't trusted stays in {separate}.")
