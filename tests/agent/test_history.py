@@ -54,6 +54,16 @@ def test_what_is_dropped_is_summarised_once_and_the_store_stays_whole(loop, mode
     assert len(loop().conversations.messages("s")) == 60
 
 
+def test_a_conversation_that_moves_to_a_small_model_is_summarised_in_a_few_requests(loop, model):
+    model.add(*[summarising("Noted. " * 100)] * 60)
+    messages = []
+    for number in range(40):
+        messages += [{"role": "user", "content": f"Keep order {number}"}, {"role": "assistant", "content": "x" * 700}]
+    loop(max_history_tokens=1000).run("Which?", messages=messages)
+    assert len(set(re.findall(r"order \d+", sent_text(model.requests[-1])))) == 40
+    assert 3 < len(model.requests) < 11
+
+
 def test_one_long_turn_keeps_its_prompt(loop, model):
     lines = iter([*[tool_call("notes", text="x" * 500)] * 8, "Done.", "Yes."])
     model.add(*[summarising(lambda request: next(lines))] * 20)

@@ -1,6 +1,7 @@
 """Makes a run's history smaller, when it passes its budget or the model finds it too long."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import accumulate, groupby
 
 from cellhost.agent import summaries
 from cellhost.agent.budget import MIN_RESULT_CHARS
@@ -16,6 +17,7 @@ from cellhost.toolkit.saved_files import SavedFiles
 _MIN_SUMMARY_BYTES, _MAX_SUMMARY_BYTES = 400, 8000
 _MIN_TRANSCRIPT_BYTES = 2000
 _MAX_ATTEMPTS = 4
+_MAX_PORTIONS = 8
 
 
 class Shrinker:
@@ -49,19 +51,22 @@ class Shrinker:
     def _summarize(self, steps: list[Step]) -> bool:
         if not steps:
             return False
-        room = self._budget * BYTES_PER_TOKEN
+        room = max(self._budget * BYTES_PER_TOKEN, _MIN_TRANSCRIPT_BYTES)
         size = max(_MIN_SUMMARY_BYTES, min(room // 8, _MAX_SUMMARY_BYTES))
-        if summary := self._ask_for_summary(steps, max(room, _MIN_TRANSCRIPT_BYTES), size):
-            self._keep(summary, steps[-1].position)
-        # Excerpts aren't stored, so a later run asks again.
-        text = summary or summaries.transcript(self._history.summary, steps, size)
+        text, left = self._history.summary, steps
+        for portion in _portions(steps, self._budget):
+            if not (summary := self._ask_for_summary(text, portion, room, size)):
+                text = summaries.transcript(text, left, size)  # Excerpts aren't stored, so a later run asks again.
+                break
+            text, left = summary, left[len(portion) :]
+            self._keep(summary, portion[-1].position)
         self._history.replace(steps, text)
-        self._emit(HistorySummarized(sum(len(step.messages) for step in steps), text, by_model=bool(summary)))
+        self._emit(HistorySummarized(sum(len(step.messages) for step in steps), text, by_model=not left))
         return True
 
-    def _ask_for_summary(self, steps: list[Step], room: int, size: int) -> str:
+    def _ask_for_summary(self, earlier: str, steps: list[Step], room: int, size: int) -> str:
         for attempt in range(_MAX_ATTEMPTS):
-            text = summaries.transcript(self._history.summary, steps, room >> attempt)
+            text = summaries.transcript(earlier, steps, room >> attempt)
             try:
                 return shorten(self._ask(summaries.instructions(size), text).strip(), 2 * size)
             except ModelError as error:
@@ -77,3 +82,11 @@ class Shrinker:
         limit = max(longest // 4, MIN_RESULT_CHARS)
         self._history.replace_last([cut_result(message, limit, self._files) for message in messages])
         return True
+
+
+def _portions(steps: list[Step], budget: int) -> Iterator[list[Step]]:
+    """A conversation that grew under a larger budget takes several requests, but no more than a few."""
+    each = max(budget, sum(step.tokens for step in steps) // _MAX_PORTIONS)
+    ends = accumulate(step.tokens for step in steps)
+    for _, group in groupby(zip(steps, ends, strict=True), key=lambda pair: (pair[1] - pair[0].tokens) // each):
+        yield [step for step, _ in group]

@@ -28,7 +28,7 @@ def transcript(earlier_summary: str, steps: Iterable[Step], max_bytes: int) -> s
     room = max_bytes - sum(map(len, opening))
     entries = [entry.encode(errors="replace") for step in steps for item in step.messages for entry in _entries(item)]
     half = max(room // _MIN_ENTRY_BYTES // 2, 1)
-    if len(entries) > 2 * half + 1:
+    if len(entries) > 2 * half + 1 and sum(min(len(entry), _MIN_ENTRY_BYTES) + 1 for entry in entries) > room:
         entries[half:-half] = [f"[{len(entries) - 2 * half:,} messages are left out here.]".encode()]
     sizes = [len(entry) for entry in entries]
     each = bisect_right(range(room), room, key=lambda cap: sum(min(size, cap) + 1 for size in sizes)) - 1

@@ -59,7 +59,7 @@ class ChatReader:
         self._response = response
         self._message: Json = {}
         self._calls: list[Json] = []
-        self._open_calls: dict[int | None, Json] = {}
+        self._open_calls: dict[int | str | None, Json] = {}
         self._repeats_names = False
         self._ended = False
 
@@ -116,7 +116,7 @@ class ChatReader:
 
     def _take_call(self, part: Json) -> None:
         """Add to the call that this part continues. Servers leave out, or reuse, both `index` and `id`."""
-        index = part.pop("index", None)
+        index = given if isinstance(given := part.pop("index", None), int | str) else None
         function = part["function"]
         if function.get("arguments") and not isinstance(function["arguments"], str):
             function["arguments"] = json.dumps(function["arguments"])  # Merging would drop nulls and join items.

@@ -131,7 +131,7 @@ def _to_send_back(items: list[Json]) -> list[Json] | None:
     led to is refused without it, so otherwise the reply goes back as plain text and calls.
     """
     reasoning = [item for item in items if item.get("type") == "reasoning"]
-    if not (items and all("type" in item for item in items)) or items[-1]["type"] == "reasoning":
+    if not (items and all(item.get("type") for item in items)) or items[-1]["type"] == "reasoning":
         return None
     if not all(item.get("encrypted_content") or item.get("content") for item in reasoning):
         return None
