@@ -241,3 +241,11 @@ def test_a_process_that_dies_while_an_approval_waits_has_run_nothing(loop, model
     assert subprocess.run([sys.executable, "-c", script, notes.path], env=os.environ | model.env).returncode == -9
     loop().run("What happened?", session_id="s")
     assert "didn't run" in model.results[0]["error"]
+
+
+def test_a_key_that_was_pasted_is_not_stored(loop, model):
+    model.add(calls(tool_call("echo", value=model.api_key), reasoning=model.api_key), f"It is {model.api_key}.")
+    agent = loop()
+    agent.run(f"My key is {model.api_key}", session_id="s")
+    stored = json.dumps([agent.conversations.messages("s"), agent.conversations.recent()[0].title])
+    assert (stored.count("[redacted]"), model.api_key in stored) == (6, False)

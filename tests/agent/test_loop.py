@@ -238,7 +238,7 @@ def test_cancelling_a_task_stops_its_call(loop, model, notes):
     assert "cancelled" in agent.conversations.messages("s")[-1]["content"]
 
 
-def test_a_cancelled_run_leaves_behind_a_call_that_cannot_be_stopped(loop, model, notes):
+def test_a_cancelled_run_leaves_behind_an_approver_that_cannot_be_stopped(loop, model, notes):
     notes.settings("require_approval: [notes]")
     cancellation, released = Cancellation(), threading.Event()
     model.add([tool_call("notes", command="add", text=text) for text in "ab"])
@@ -246,7 +246,8 @@ def test_a_cancelled_run_leaves_behind_a_call_that_cannot_be_stopped(loop, model
     result = agent.run("Note", cancellation=cancellation)
     released.set()
     assert result.stop_reason == "cancelled"
-    assert [call.result["error_type"] for call in result.calls] == ["crashed", "denied"]
+    assert [call.result["error_type"] for call in result.calls] == ["denied", "denied"]
+    assert all("didn't run" in call.result["error"] for call in result.calls)
     assert agent.host.call("notes", {"command": "count"}, approve=lambda approval: True) == {"count": 0}
 
 

@@ -49,7 +49,7 @@ def test_the_model_sees_each_image_of_each_result(loop, model, api, streamed):
     first, second, third = map(image_block, pictures)
     model.add([gives({"pair": [first, second]}), gives("none"), gives(third)], "Seen.", "Still seen.")
     result = loop().run("Look", session_id="s")
-    assert model.results[0] == {"value": {"pair": ["[attachment 1: image/png]", "[attachment 2: image/png]"]}}
+    assert model.results[0] == {"value": {"pair": [{"attachment": n, "mimeType": "image/png"} for n in (1, 2)]}}
     assert result.calls[2].result == {"value": third}
     loop(api={"chat": "responses", "responses": "chat"}[api]).run("And now?", session_id="s")
     assert model.images == pictures
@@ -146,7 +146,7 @@ def test_a_prompt_s_image_over_the_size_limit_is_named(loop, model):
 def test_a_block_that_is_not_base64_is_named_and_left_out(loop, model):
     model.add(gives({"type": "image", "mimeType": "image/png", "data": "/etc/hostname!"}), "Done.")
     loop().run("Look", session_id="s")
-    assert model.results == [{"value": "[image/png was left out, since its data is empty or isn't Base64]"}]
+    assert model.results[0].endswith("[Attachment 1 is empty or isn't Base64.]")
 
 
 def test_a_long_result_is_saved_for_its_conversation_alone_and_goes_with_it(loop, model):

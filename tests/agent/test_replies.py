@@ -207,7 +207,7 @@ def broken_off():
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        (Refusal(401, f"Bad key:\n{ScriptedModel.api_key}"), r"Bad key: \[key\].*Set OPENAI_API_KEY.*Ollama"),
+        (Refusal(401, f"Bad key:\n{ScriptedModel.api_key}"), r"Bad key: \[redacted\].*Set OPENAI_API_KEY.*Ollama"),
         (Refusal(403, "Your region is not supported"), "answered 403: Your region is not supported.$"),
         (Refusal(404, "No route"), r"answered 404: No route.*model\.base_url"),
         (Refusal(400, "Use /v1/responses for tools"), "Set `model.api` to `responses`"),

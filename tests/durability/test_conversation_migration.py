@@ -48,7 +48,7 @@ def connect(*arguments, connect=sqlite3.connect, **options):
     return connection
 
 sqlite3.connect = connect
-Conversations(types.SimpleNamespace(settings=Settings(home=pathlib.Path(sys.argv[1])))).recent()
+Conversations(types.SimpleNamespace(secrets=None, settings=Settings(home=pathlib.Path(sys.argv[1])))).recent()
 """
 
 
@@ -68,7 +68,7 @@ def stored(home):
 
 
 def read(home):
-    conversations = Conversations(SimpleNamespace(settings=Settings(home=home.path)))
+    conversations = Conversations(SimpleNamespace(secrets=None, settings=Settings(home=home.path)))
     return {item.session_id: conversations.messages(item.session_id) for item in conversations.recent()}
 
 

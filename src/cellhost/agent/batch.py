@@ -56,7 +56,7 @@ class Batch:
         except waiting.RunCancelledError:  # A cell in the host can't be stopped, only left behind.
             with self._lock:
                 for call in self._calls:
-                    self._finish(call, _UNFINISHED if call.id in self._begun else cancelled().result, 0)
+                    self._finish(call, _UNFINISHED if call.id in self._begun else cancelled(began=False).result, 0)
         return [self._outcomes[call.id] for call in self._calls]
 
     def _run_queues(self, snapshot: Snapshot, cancellation: Cancellation) -> None:
@@ -73,7 +73,7 @@ class Batch:
         for call in calls:
             self._announce(call)
             started = perf_counter()
-            refusal = cancelled().result if cancellation.cancelled else call.refusal
+            refusal = cancelled(began=False).result if cancellation.cancelled else call.refusal
             result = refusal or self._perform(call, partial(self._begin, call))
             self._finish(call, result, perf_counter() - started)
 
@@ -86,7 +86,7 @@ class Batch:
     def _begin(self, call: RequestedCall) -> None:
         with self._lock:
             if call.id in self._outcomes:  # It has been reported as not run.
-                raise cancelled()
+                raise cancelled(began=False)
             if self._store and call.id not in self._begun:
                 self._store(self._describe(call.id, _UNFINISHED))
             self._begun.add(call.id)

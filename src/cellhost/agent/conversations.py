@@ -8,6 +8,7 @@ from sqlite3 import Connection
 from typing import Any, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from cellhost.agent import conversation_format as stored
 from cellhost.agent.history import History, Step, steps_of
@@ -16,13 +17,17 @@ from cellhost.models.chat_format import to_chat, with_attachments
 from cellhost.models.messages import Message
 from cellhost.settings.model import Settings
 from cellhost.settings.places import state_path
+from cellhost.system.secrets import Secrets
 from cellhost.toolkit.saved_files import SavedFiles
 from cellhost.toolkit.storage import Database
 
 _READ = "SELECT body, time, turn, id FROM messages WHERE session_id = ? AND {} ORDER BY turn, id"
 
 
-class _HasSettings(Protocol):
+class _Home(Protocol):
+    @property
+    def secrets(self) -> Secrets: ...
+
     @property
     def settings(self) -> Settings: ...
 
@@ -37,8 +42,9 @@ class Conversation(msgspec.Struct, frozen=True):
 class Conversations:
     """The stored conversations of a host's home. Threads and processes can share them."""
 
-    def __init__(self, host: _HasSettings) -> None:
+    def __init__(self, host: _Home) -> None:
         self._settings = host.settings
+        self._secrets = host.secrets
         self._database = Database(state_path(host.settings, "conversations.db"), stored.migrate, stored.VERSION)
         weakref.finalize(self, self._database.close)
 
@@ -65,13 +71,14 @@ class Conversations:
             return connection.execute("DELETE FROM conversations WHERE session_id = ?", (session_id,)).rowcount > 0
 
     def open(self, session_id: str, prompt: Message) -> "StoredTurn":
-        return StoredTurn(self._database, session_id, prompt)
+        return StoredTurn(self._database, self._secrets, session_id, prompt)
 
 
 class StoredTurn:
     """One run's part of a conversation. The prompt goes in with the first reply, so a failed request leaves nothing."""
 
-    def __init__(self, database: Database, session_id: str, prompt: Message) -> None:
+    def __init__(self, database: Database, secrets: Secrets, session_id: str, prompt: Message) -> None:
+        self._secrets = secrets
         self._database = database
         self._session_id = session_id
         self._prompt = prompt
@@ -92,15 +99,19 @@ class StoredTurn:
         """Give the position of the last."""
         session_id = self._session_id
         with self._database.transaction() as connection:
-            title = shorten(" ".join(self._prompt.text[:400].split())).encode(errors="replace").decode()
+            title = (
+                shorten(" ".join(self._secrets.mask(self._prompt.text[:4000]).split()))
+                .encode(errors="replace")
+                .decode()
+            )
             connection.execute(
                 "INSERT INTO conversations VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET updated = excluded.updated",
                 (session_id, title, time.time()),
             )
             # The conversation may have been deleted since the last step.
             if not (self._turn and self._has(connection, self._turn)):
-                self._turn = stored.insert(connection, session_id, None, self._prompt)
-            numbers = [stored.insert(connection, session_id, self._turn, message) for message in messages]
+                self._turn = stored.insert(connection, session_id, None, self._masked(self._prompt))
+            numbers = [stored.insert(connection, session_id, self._turn, self._masked(message)) for message in messages]
         self._result_rows = {message.call_id: number for message, number in zip(messages, numbers, strict=True)}
         return self._turn, numbers[-1]
 
@@ -111,9 +122,10 @@ class StoredTurn:
                 stored.update(connection, self._session_id, number, message)
 
     def keep_summary(self, text: str, position: tuple[int, int]) -> None:
+        masked = self._secrets.mask(text)
         with self._database.transaction() as connection:
             if self._has(connection, position[1]):
-                connection.execute("REPLACE INTO summaries VALUES (?, ?, ?, ?)", (self._session_id, *position, text))
+                connection.execute("REPLACE INTO summaries VALUES (?, ?, ?, ?)", (self._session_id, *position, masked))
 
     def user_prompts(self) -> list[str]:
         rows = self._database.query(_READ.format("id = turn"), (self._session_id,))
@@ -126,6 +138,15 @@ class StoredTurn:
         with self._database.transaction() as connection:
             rows = _read(connection, self._session_id, "turn <= coalesce(?, turn)", self._turn)
         return [message for message, _, _ in rows]
+
+    def _masked(self, message: Message) -> Message:
+        """A user may paste a key, and a model repeat it. Results come masked."""
+        mask, content = self._secrets.mask, message.content
+        if isinstance(content, tuple):
+            content = tuple(replace(part, text=mask(part.text), url=mask(part.url)) for part in content)
+        calls = tuple(replace(call, arguments=mask(call.arguments)) for call in message.calls)
+        content = mask(content) if isinstance(content, str) else content
+        return replace(message, content=content, calls=calls, native=mask(message.native))
 
     def _has(self, connection: Connection, number: int) -> bool:
         query = "SELECT 1 FROM messages WHERE id = ? AND session_id = ?"

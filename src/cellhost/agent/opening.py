@@ -8,6 +8,7 @@ from cellhost.host import Host
 from cellhost.models.base import Model
 from cellhost.models.failures import unknown_api
 from cellhost.settings.model import ModelSettings
+from cellhost.settings.secrets import secrets_in
 
 _OPENAI_APIS = {"auto", "chat", "responses"}
 _MAX_KEPT = 64
@@ -38,6 +39,7 @@ class ModelOpener:
         model = self._host.open_model(settings, self._client_for(settings, options), options)
         if model is None:
             raise unknown_api(settings.api, self._host.errors())
+        self._host.secrets.add(*secrets_in("API_KEY", str(getattr(model.client, "api_key", ""))))
         return model
 
     def _client_for(self, settings: ModelSettings, options: Mapping[str, Any]) -> object:

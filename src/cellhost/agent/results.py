@@ -10,26 +10,23 @@ from msgspec.structs import replace
 from cellhost.errors import CellhostError, Result, shorten
 from cellhost.models.chat_format import is_base64
 from cellhost.models.messages import Message, Part
-from cellhost.records.media import Media, replace_media
+from cellhost.records.media import Media, split_media
 from cellhost.records.values import to_json
 from cellhost.system.files import digest
 from cellhost.toolkit.saved_files import SavedFiles
 
 
 def result_message(call_id: str, result: Result, origin: str, shorten_text: Callable[[str], str]) -> Message:
-    attached: list[Part] = []
-
-    def attach(media: Media) -> str:
-        label = shorten(f"{media.name} ({media.mime_type})" if media.name else media.mime_type, 200)
-        if not is_base64(media.data):
-            return f"[{label} was left out, since its data is empty or isn't Base64]"
-        attached.append(Part(media=media))
-        return f"[attachment {len(attached)}: {label}]"
-
     encoded = to_json(result)
+    media: list[Media] = []
     if b'"mimeType"' in encoded or b'"blob"' in encoded:
-        encoded = to_json(replace_media(msgspec.json.decode(encoded), attach))
+        rest, media = split_media(msgspec.json.decode(encoded))
+        encoded = to_json(rest)
     text = shorten_text(encoded.decode())
+    attached = [
+        Part(media=item) if is_base64(item.data) else Part(f"[Attachment {number} is empty or isn't Base64.]")
+        for number, item in enumerate(media, 1)
+    ]
     content = (Part(text), *attached) if attached else text
     return Message("tool", content, call_id=call_id, time=time.time(), origin=origin)
 

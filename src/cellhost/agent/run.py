@@ -104,7 +104,7 @@ class Run:
             reason = self._take_steps(self._agent.request_options.get("stream"), stream)
         except BaseException as error:
             if isinstance(error, ModelError):
-                error.usage = self._account.usage
+                error.usage, error.args = self._account.usage, (self._host.secrets.mask(str(error)),)
             self.cancellation.cancel()
             raise
         finally:
@@ -228,7 +228,7 @@ class Run:
         return "" if response.ending == "content_filter" else response.text
 
     def _tell(self, text: str) -> None:
-        _log.warning("%s", text)
+        _log.warning("%s", text := self._host.secrets.mask(text))
         self._notices.append(text)
         self._emit(Notice(text))
 
@@ -288,11 +288,11 @@ class Run:
             found = self._catalog.find(call.arguments)
             self._recent_tools += [tool["name"] for tool in reversed(found.get("tools", ()))]
             return found
-        on_start()
         return self._host.call(
             call.tool,
             call.arguments,
             on_progress=lambda told: self._emit(CallProgress(call.id, call.tool, told.message, told.done, told.total)),
+            on_start=on_start,
             approve=self._approve,
             cancellation=self.cancellation,
             **self._call_options,
@@ -305,11 +305,12 @@ class Run:
     def _approve(self, approval: Approval) -> Answer | None:
         answer: Any = self._agent.approve(approval) if self._agent.approve else None
         try:
-            answer = self.waiter.run_async(answer, self.waiter.event_loop) if iscoroutine(answer) else answer
+            given: Answer | None = (
+                self.waiter.run_async(answer, self.waiter.event_loop) if iscoroutine(answer) else answer
+            )
         except RunCancelledError:
-            answer = None
-        self.cancellation.raise_if_cancelled()
-        return answer  # type: ignore[no-any-return]
+            return False
+        return given
 
 
 def _stop_reason(response: ModelResponse) -> StopReason:

@@ -101,17 +101,13 @@ def part_to_chat(part: Part) -> Json:
     chat: Json = {}
     if part.text is not None:
         chat = {"type": "text", "text": part.text}
-    elif url := part.url or (media and media.mime_type.startswith("image/") and data_url(media)):
+    elif url := part.url or (media and media.mime_type.startswith("image/") and media.url):
         chat = {"type": "image_url", "image_url": {"url": url}}
     elif media and media.mime_type in _AUDIO_FORMATS:
         chat = {"type": "input_audio", "input_audio": {"data": media.data, "format": _AUDIO_FORMATS[media.mime_type]}}
     elif media:
-        chat = {"type": "file", "file": {"filename": media.name or "file.pdf", "file_data": data_url(media)}}
+        chat = {"type": "file", "file": {"filename": media.name or "file.pdf", "file_data": media.url}}
     return _merged(chat, part.extra)
-
-
-def data_url(media: Media) -> str:
-    return f"data:{media.mime_type};base64,{media.data}"
 
 
 def is_base64(text: str) -> bool:

@@ -10,6 +10,8 @@ import msgspec
 from cellhost.errors import did_you_mean, shorten
 from cellhost.models.base import ModelError
 from cellhost.records.sources import LoadError
+from cellhost.settings.secrets import secrets_in
+from cellhost.system.secrets import Secrets
 
 OLLAMA_EXAMPLE = "For Ollama, put `model: {name: qwen3, base_url: 'http://localhost:11434/v1'}` in settings.yaml."
 PYDANTIC_AI_STEPS = (
@@ -19,7 +21,6 @@ PYDANTIC_AI_STEPS = (
 
 _Shape = TypeVar("_Shape")
 _UNKNOWN_MODEL = "model_not_found"
-_SHORTEST_SECRET = 8
 _MODELS_SHOWN = 8
 _OVERFLOW_CODES = ("context_length_exceeded", "exceed_context_size_error", "request_too_large")
 _OVERFLOW_WORDS = re.compile(
@@ -89,8 +90,7 @@ def explain(error: Exception, server: str, key: str, model: str, list_models: Ca
     status: int | None = getattr(error, "status_code", None)
     details = _details(getattr(error, "body", None))
     said = str(details.get("message") or details.get("detail") or error.__cause__ or error) or type(error).__name__
-    if len(key) >= _SHORTEST_SECRET:  # Some servers quote the key that they refuse.
-        said = said.replace(key, "[key]")
+    said = Secrets(*secrets_in("API_KEY", key)).mask(said)  # Some servers quote the key that they refuse.
     said = shorten(" ".join(said.split()).rstrip("."), 400)
     code = next((word for word in (details.get("code"), details.get("type")) if isinstance(word, str)), None)
     if status == 401:
