@@ -70,7 +70,7 @@ class WebFetch(BaseCell):
             raise CallError("invalid_arguments", "No page has been fetched in this conversation. Give `url`.")
         if action == "search" or (action == "open" and keyword):
             return self._shown(reader.document.search(keyword))
-        return self._shown(reader.turn(page, {"next": 1, "prev": -1}.get(action, 0)))
+        return self._shown(reader.go_to(page, {"next": 1, "prev": -1}.get(action, 0)))
 
     def _cmd_fetch_many(
         self,

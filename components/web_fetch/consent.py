@@ -25,7 +25,7 @@ _KEYS_WITHOUT_TEXT = re.compile(
 )
 _INNER_HOST = re.compile(r"(?:https?:[/\\]*|[=\s(][/\\]{2}|^[/\\]{2})([^\s/\\?#&\"'<>)]+)", re.IGNORECASE)
 _OUTLINE_LINK = re.compile(r"^\s*- /url: \"?(.*?)\"?$", re.MULTILINE)
-_SUBDOMAIN = re.compile(r"[\w.-]+")
+_HOST = re.compile(r"[\w.:-]+")
 _UNQUOTINGS = 3
 _SCRIPTS = "scripts"
 
@@ -79,7 +79,8 @@ class Consent:
     def _require(self, question: str, readers: list[URL]) -> None:
         if hosts := list(dict.fromkeys(url.netloc.decode() for url in readers if not self._is_chosen(url))):
             names = " and ".join(hosts)
-            remedy = f"The user can name {names} in a message, or list it under `cells.web_fetch.allowed_hosts`."
+            urls = " and ".join(f"https://{host}" for host in hosts)
+            remedy = f"The user can write {urls} in a message, or list {names} under `cells.web_fetch.allowed_hosts`."
             self._ask(question, names, [_host_mark(host) for host in hosts], remedy)
 
     def _ask(self, question: str, what: str, marks: list[str], remedy: str) -> None:
@@ -120,14 +121,15 @@ def _covers(chosen: URL, url: URL) -> bool:
 
 
 def _is_listed(entry: str, url: URL) -> bool:
-    try:
-        listed = web_url(with_scheme(entry.removeprefix("*.")))
-    except CallError:
+    listed = None
+    with suppress(CallError):
+        listed = web_url(entry if "://" in entry else f"https://{entry.removeprefix('*.')}")
+    if not listed or not _HOST.fullmatch(_host(listed)):
         problem = f"`cells.web_fetch.allowed_hosts` has {entry!r}, which is no host."
-        raise CallError("exception", f"{problem} Write example.com, *.example.com or localhost:8000.") from None
+        raise CallError("exception", f"{problem} Write example.com, *.example.com or localhost:8000.")
     if not entry.startswith("*."):
         return _covers(listed, url)
-    is_beneath = _SUBDOMAIN.fullmatch(_host(url)) and _host(url).endswith(f".{_host(listed)}")
+    is_beneath = _HOST.fullmatch(_host(url)) and _host(url).endswith(f".{_host(listed)}")
     return bool(is_beneath) and _covers(listed.copy_with(host=url.host), url)
 
 

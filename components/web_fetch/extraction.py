@@ -18,7 +18,7 @@ _VAGUE_TYPES = ("", "application/octet-stream", "application/pdf")
 _BINARY_TYPES = ("audio/", "video/", "font/")
 _HTML_START = re.compile(r"\s*<(?:[a-z]|!)", re.IGNORECASE)
 _MAX_ELEMENTS = 50_000
-"""Looking for furniture doubles the time that a page takes."""
+"""Looking for boilerplate doubles the time that a page takes."""
 _MAX_LINK_CHARACTERS = 20_000_000
 _RECURSION_LIMIT = 20_000
 """lxml nests up to 2,048 elements, and each takes a few calls."""
@@ -59,7 +59,7 @@ def extract(body: bytes, url: str, whole_page: bool, content_type: str, refresh:
 def _from_html(markup: bytes, url: str, whole_page: bool, refresh: str) -> Extract:
     from lxml import etree, html
 
-    from .main_part import drop_furniture
+    from .boilerplate import drop_boilerplate
     from .markdown import Writer, absolute
 
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
@@ -84,7 +84,7 @@ def _from_html(markup: bytes, url: str, whole_page: bool, refresh: str) -> Extra
     if not whole_page and tree.xpath("count(//*)") > _MAX_ELEMENTS:
         found.notes.append("The page is very large, so this is all its text, menus too.")
         whole_page = True
-    left_out = 0 if whole_page else drop_furniture(tree)
+    left_out = 0 if whole_page else drop_boilerplate(tree)
     writer = Writer(base)
     found.text = writer.text_of(tree)
 

@@ -44,7 +44,7 @@ class Reader:
     def shows(self, url: str, whole_page: bool) -> bool:
         return url in (self.asked_url, self.document.label["url"]) and (self.whole_page or not whole_page)
 
-    def turn(self, page: int | None = None, step: int = 0) -> dict[str, Any]:
+    def go_to(self, page: int | None = None, step: int = 0) -> dict[str, Any]:
         number = page or self.position + step
         result = self.document.page(number, 'call fetch with action="next"') | {"mode": "http"}
         self.position = number
@@ -100,7 +100,7 @@ class Fetcher:
             try:
                 if url in refusals:
                     raise refusals[url]
-                result = self._fetch(url, False, call).turn()
+                result = self._fetch(url, False, call).go_to()
             except CallError as error:
                 if call.cancellation.cancelled:
                     raise

@@ -23,21 +23,14 @@ from cellhost.toolkit.paths import Root
 from . import scripts
 from .document import Document, label, with_scheme
 from .options import Options
+from .visible_text import USE_FETCH, visible_text
 
 _MAX_WINDOWS = 5
 _MAX_BLOCKED = 10
 _MAX_SCRIPT_RESULT = 100_000
 _MAX_SCREENSHOT_SIDE = 16_000
 _MAX_NOTES = 10
-_MAX_FRAMES = 20
-_FRAME_SECONDS = 2
-_USE_FETCH = "`fetch` reads PDFs and text files."
-_NOT_IN_TEXT = {
-    "links": "get_element_tree has the links' addresses.",
-    "fields": "get_element_tree has the fields' values.",
-    "pictures": "get_screenshot shows the pictures.",
-    "pdf": f"This is a PDF. {_USE_FETCH}",
-}
+_SCROLL_SECONDS = 2
 
 
 class Tab:
@@ -103,7 +96,7 @@ class Tab:
                 raise CallError(failure.error_type, str(failure)) from None
             if "Download is starting" in error.message:
                 raise CallError(
-                    "invalid_arguments", f"That URL is a file to download, not a page. {_USE_FETCH}"
+                    "invalid_arguments", f"That URL is a file to download, not a page. {USE_FETCH}"
                 ) from None
             raise
         finally:
@@ -139,7 +132,7 @@ class Tab:
             first = self._page.get_by_text(keyword).filter(visible=True).first
             with suppress(playwright.TimeoutError):
                 if await first.count():
-                    await first.scroll_into_view_if_needed(timeout=_FRAME_SECONDS * 1000)
+                    await first.scroll_into_view_if_needed(timeout=_SCROLL_SECONDS * 1000)
         return self._with_events(result)
 
     async def tree(self, page: int) -> dict[str, Any]:
@@ -239,16 +232,7 @@ class Tab:
         return CallError("denied" if refused else "exception", f"{problem}{refused} {cure}")
 
     async def _document(self) -> Document:
-        page, most = self._loaded_page, int(self._options.max_mb * 2**20)
-        text, kinds = await page.evaluate(scripts.VISIBLE_TEXT, most)
-        notes = [note for kind, note in _NOT_IN_TEXT.items() if kind in kinds]
-        frames = [frame for frame in page.frames if frame.parent_frame]
-        text += "".join(await asyncio.gather(*(_text_of_frame(frame, most) for frame in frames[:_MAX_FRAMES])))
-        if len(frames) > _MAX_FRAMES:
-            notes.append(f"Only the first {_MAX_FRAMES} of the page's {len(frames)} frames were read.")
-        if len(text) > most:
-            notes.append(f"The text is cut at {most:,} characters (`cells.web_fetch.max_mb`).")
-        return Document(page.url, await page.title(), text[:most], self._options.page_chars, notes)
+        return await visible_text(self._loaded_page, self._options)
 
     def _show(self, document: Document, page: int) -> dict[str, Any]:
         result = document.page(page, 'call read with action="scroll"')
@@ -297,7 +281,7 @@ class Tab:
             self._events.append(event if len(self._events) < _MAX_NOTES else "More such events are left out.")
 
     def _note_download(self, download: playwright.Download) -> None:
-        self._note(f"A download of {shorten(download.url, 500)} was refused. {_USE_FETCH}")
+        self._note(f"A download of {shorten(download.url, 500)} was refused. {USE_FETCH}")
 
     async def _dismiss(self, dialog: playwright.Dialog) -> None:
         with suppress(playwright.Error):
@@ -317,21 +301,6 @@ class Tab:
         page.on("download", self._note_download)
         if len(self._context.pages) > _MAX_WINDOWS:
             await _close(self._context.pages[0])
-
-
-async def _text_of_frame(frame: playwright.Frame, most: int) -> str:
-    """Empty for one that shows no text. An advert that never loads mustn't cost the page."""
-    heading = f"\n\n[Frame: {shorten(frame.url, 500)} ]\n"
-    try:
-        async with asyncio.timeout(_FRAME_SECONDS):
-            if not await (await frame.frame_element()).is_visible():
-                return ""
-            text, _ = await frame.evaluate(scripts.VISIBLE_TEXT, most)
-    except (playwright.Error, TimeoutError):
-        return f"{heading}(It could not be read.)"
-    if frame.url.startswith("chrome-error:"):
-        return "\n\n[Frame]\n(It did not load.)"
-    return f"{heading}{text}" if text.strip() else ""
 
 
 async def _close(page: playwright.Page) -> None:

@@ -177,6 +177,12 @@ def test_the_remedy_works(configured, stranger, allowed):
     assert successes(user.run("Hello", fetch(stranger.url("/?q=mine", "far.test")))) == [True]
 
 
+@pytest.mark.parametrize("entry", ["*", "far.test, other.test", "https://*.far.test"])
+def test_an_entry_that_is_no_host_is_named(configured, stranger, entry):
+    user = User(configured("web_fetch", allow_private=PRIVATE, allowed_hosts=[entry]).host)
+    assert repr(entry) in user.run("Hello", fetch(stranger.url("/", "a.far.test")))[0]["error"]
+
+
 @needs_browser
 def test_typing_needs_a_yes_on_a_strangers_page_or_frame(user, site, stranger):
     theirs = stranger.serve("/form", "<input oninput=\"fetch('/?d=' + value)\">", host="far.test")

@@ -86,7 +86,7 @@ def test_no_word_of_careless_markup_is_lost_in_silence(fetch):
         assert len(set(re.findall(r"word\d+", result["text"]))) == len(words), page
 
 
-def test_furniture_is_left_out_with_a_word_and_other_text_stays(fetch):
+def test_boilerplate_is_left_out_with_a_word_and_other_text_stays(fetch):
     links = "".join(f"<a href=/{name}>{name}</a> " for name in ("Home", "Shop", "Help"))
     page = f"""<div>{links}</div><div class=cookie-bar>Accept</div><div>5 €</div>
         <div><p>{PROSE}</p><p hidden>Sold out</p></div><div>Ships on Monday</div><footer>Imprint</footer>"""

@@ -1,6 +1,6 @@
-"""Takes a page's furniture out: its menus, banners, sidebars, footers and hidden parts.
+"""Takes a page's boilerplate out: its menus, banners, sidebars, footers and hidden parts.
 
-It removes what it knows to be furniture, and doesn't pick one article, so that a wrong guess costs length, not text.
+It removes what it knows to be boilerplate, and doesn't pick one article, so that a wrong guess costs length, not text.
 """
 
 import re
@@ -47,7 +47,7 @@ class _Place(NamedTuple):
     in_content: bool
 
 
-def drop_furniture(tree: HtmlElement) -> int:
+def drop_boilerplate(tree: HtmlElement) -> int:
     """Remove it from the tree, and say how many characters of text went."""
     sizes: dict[HtmlElement, _Size] = {}
     whole = _measure(tree, sizes)
@@ -55,7 +55,7 @@ def drop_furniture(tree: HtmlElement) -> int:
     path = {core, *core.iterancestors()}
     # Above an article, a list of links is a menu. On any other page, it may be what the reader came for.
     above = {item for step in path for item in step.itersiblings(preceding=True) if sizes[core].prose > _ARTICLE_BYTES}
-    furniture: list[HtmlElement] = []
+    boilerplate: list[HtmlElement] = []
 
     def collect(parent: HtmlElement, place: _Place) -> None:
         for element in parent:
@@ -63,8 +63,8 @@ def drop_furniture(tree: HtmlElement) -> int:
                 continue
             here = place._replace(above_core=True) if element in above else place
             is_most = element in path or size.text > whole.text * _CORE_SHARE
-            if not is_most and (_is_hidden(element) or _is_furniture(element, size, here)):
-                furniture.append(element)
+            if not is_most and (_is_hidden(element) or _is_boilerplate(element, size, here)):
+                boilerplate.append(element)
             elif len(element):
                 is_content = element.tag in _CONTENT or _is_article(element) or (element is core and core.tag != "body")
                 in_core = here.in_core or element is core
@@ -72,7 +72,7 @@ def drop_furniture(tree: HtmlElement) -> int:
 
     collect(tree, _Place(above_core=False, in_core=False, in_content=False))
     dropped = 0
-    for element in furniture:
+    for element in boilerplate:
         dropped += len(" ".join(_seen_text(element, sizes).split()))
         dropped += 0 if _is_hidden(element) else sum(map(len, element.xpath(".//img/@src | .//iframe/@src")))
         element.clear(keep_tail=True)
@@ -108,7 +108,7 @@ def _core(tree: HtmlElement, sizes: dict[HtmlElement, _Size]) -> HtmlElement:
     return next((element for element in (core, *core.iterancestors()) if _is_article(element)), core)
 
 
-def _is_furniture(element: HtmlElement, size: _Size, place: _Place) -> bool:
+def _is_boilerplate(element: HtmlElement, size: _Size, place: _Place) -> bool:
     role = element.get("role")
     if element.tag == "nav" or role == "navigation":
         return True
