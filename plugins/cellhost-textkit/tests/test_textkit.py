@@ -35,6 +35,7 @@ def test_regex_search(cellhost):
     assert cellhost.call("regex_search", pattern="todo$", glob="*.py") == {
         "matches": [{"path": "a.py", "line": 2, "text": "# todo"}],
         "truncated": False,
+        "not_searched": {"binary, or in another `encoding`": ["d.py"]},
     }
     assert cellhost.call("regex_search", pattern="todo", ignore_case=True, limit=2)["truncated"]
     assert cellhost.call("regex_search", pattern="(")["error_type"] == "invalid_arguments"
@@ -59,7 +60,9 @@ def test_csv_summary(cellhost, content, options):
 @pytest.mark.parametrize(
     ("content", "cure"),
     [
-        (f"\nPrices\n{TABLE}".encode(), "Line 3 has more fields than the first row. Set `skip_lines`"),
+        (f"\nMade:,today\n{TABLE}".encode(), "Line 3 has more fields than the header. Set `skip_lines`"),
+        (TABLE.encode("utf-16-le"), "For UTF-16, set `encoding`"),
+        (b'a,b\n1,"x\n2,y\n3,"z"\n', "A quote on line 2"),
         (b"caf\xe9", "encoding"),
         (b"item;price, EUR\npen;1,5\n", "Set `delimiter`"),
         (b'a,b\n1,"x\n2,y\n', "never closed"),
@@ -75,10 +78,47 @@ def test_diff_counts_lines_as_an_editor_does(cellhost):
     assert "@@ -2 +2 @@" in cellhost.call("diff", old="a\fb\nc", new="a\fb\nd", context=0)["diff"]
     assert cellhost.call("diff", old="a\u2028b", new="a\nb")["added"] == 2
     (cellhost.workspace / "a").write_bytes(b"caf\xe9")
-    assert cellhost.call("diff", old_path="a", new_path="a")["error"] == "a isn't UTF-8 text."
+    assert cellhost.call("diff", old_path="a", new_path="a")["error"] == "a isn't utf-8 text. Set `encoding`."
+    assert cellhost.call("diff", old_path="a", new_path="a", encoding="cp1252")["diff"] == ""
+
+
+def test_diff_does_not_call_unequal_texts_equal(cellhost):
+    assert "line endings" in cellhost.call("diff", old="a\r\n", new="a")["note"]
 
 
 def test_csv_summary_keeps_long_numbers_whole(cellhost):
     (cellhost.workspace / "t.csv").write_text("id\n9007199254740993\n-5")
     [column] = cellhost.call("csv_summary", path="t.csv")["columns"]
     assert (column["min"], column["max"]) == (-5, 9007199254740993)
+
+
+def test_regex_search_says_what_it_passed_over(cellhost):
+    files = {".github/ci.yml": b"caf\xc3\xa9", ".git/config": b"caf\xc3\xa9", "old.txt": b"caf\xe9", ".env": b""}
+    for name, content in files.items():
+        (cellhost.workspace / name).parent.mkdir(exist_ok=True)
+        (cellhost.workspace / name).write_bytes(content)
+    (cellhost.workspace / "link").symlink_to(".github")
+
+    def found(**options):
+        return [match["path"] for match in cellhost.call("regex_search", pattern="café", **options)["matches"]]
+
+    assert cellhost.call("regex_search", pattern="café")["not_searched"] == {
+        "history, keys or a link; give it as `path`": [".git", "link", ".env"],
+        "not all utf-8 text; set `encoding`": ["old.txt"],
+    }
+    assert found() == [".github/ci.yml"]
+    assert (found(path=".git"), found(path="link")) == ([".git/config"], ["link/ci.yml"])
+    assert found(encoding="cp1252") == ["old.txt"]
+    assert "No file" in cellhost.call("regex_search", pattern="a", glob="*.{py,js}")["note"]
+    assert "No such file" in cellhost.call("regex_search", pattern="a", path="absent")["error"]
+
+
+def test_regex_search_marks_a_cut_line_and_does_not_read_a_huge_binary_file(cellhost):
+    (cellhost.workspace / "long").write_text("a" * 1000 + "b")
+    with open(cellhost.workspace / "sparse", "wb") as file:
+        file.truncate(1 << 40)
+
+    result = cellhost.call("regex_search", pattern="b")
+
+    assert (result["matches"][0]["cut_from_characters"], result["matches"][0]["text"][-2:]) == (1001, "ab")
+    assert list(result["not_searched"].values()) == [["sparse"]]

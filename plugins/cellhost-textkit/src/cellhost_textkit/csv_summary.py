@@ -1,20 +1,30 @@
-import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from cellhost import BaseCell, CallError
+from msgspec import Meta
 
-_DELIMITERS = (",", ";", "\t", "|")
-_NUMBER = {mark: re.compile(rf"[+-]?(0|[1-9]\d{{0,99}})?(\{mark}\d+)?(?<=\d)([eE][+-]?\d{{1,2}})?") for mark in ".,"}
+from cellhost import BaseCell
+from cellhost_textkit._columns import Column
+from cellhost_textkit._csv_rows import Row, Table, read_table, refusal
+from cellhost_textkit._numbers import MARKS, is_a_number, is_missing
+
+_TOTAL = (
+    r"(?:grand |sub-? ?)?total[se]?|sum|summe|gesamt(?:summe)?|insgesamt|zwischensumme|totaal|totalt|somme|suma|razem"
+    r"|итого|всего|合计|总计|小计|合計|総計|小計"
+)
+_NAMES_A_TOTAL = re.compile(rf"\b(?:{_TOTAL})\b", re.IGNORECASE)
+_IS_A_TOTAL = re.compile(rf"(?:{_TOTAL})\s?[:：]?", re.IGNORECASE)
+_IS_A_STATISTIC = re.compile(r"(?:average|avg|mean|median|min|max|count):?", re.IGNORECASE)
+_LEVELS_OF_TOTALS = (1, 2, 3)
+_NAMED_LINES = 10
 
 
 class CsvSummary(BaseCell):
-    """Describes the columns of a CSV file."""
+    """Describes the columns of a CSV file. Its `notes` say what was left out or assumed."""
 
     cell_name = "csv_summary"
     concurrency = 2
@@ -23,79 +33,189 @@ class CsvSummary(BaseCell):
         self,
         path: Path,
         delimiter: Literal[",", ";", "\t", "|"] | None = None,
-        decimal: Literal[".", ","] = ".",
-        skip_lines: int = 0,
+        decimal: Literal[".", ","] | None = None,
+        skip_lines: Annotated[int, Meta(ge=0)] | None = None,
+        header: bool | None = None,
+        leave_out: list[int] | None = None,
         encoding: str = "utf-8-sig",
     ) -> dict[str, Any]:
-        """Give each column's type, blanks, distinct values and range.
+        """Give each column's type, blanks, distinct values and range. Set an option only when a message asks for it.
 
         Args:
-            path: The file, whose first row names the columns.
-            delimiter: What parts the fields. By default it is read from the first row.
+            path: The file.
+            delimiter: What parts the fields.
             decimal: The decimal mark.
-            skip_lines: How many lines, such as a title, come before the first row.
+            skip_lines: How many lines, such as a title, come before the table.
+            header: Whether the table's first row names the columns.
+            leave_out: The numbers of all the lines within the table that aren't data, such as totals.
             encoding: The file's encoding, such as cp1252 or utf-16.
         """
         try:
             with path.open(encoding=encoding, newline="") as file:
-                return _summarise(_rows(file, delimiter, skip_lines), decimal)
+                return _Summary(read_table(file, delimiter, skip_lines, header), decimal, leave_out).result()
         except (UnicodeError, LookupError):
-            raise CallError("invalid_arguments", f"{path} isn't {encoding} text. Set `encoding`.") from None
+            raise refusal(f"{path} isn't {encoding} text. Set `encoding`, or save a workbook as CSV.") from None
 
 
-def _rows(file: Iterable[str], delimiter: str | None, skip_lines: int) -> Iterator[tuple[int, list[str]]]:
-    """The rows that aren't blank, each with its line's number."""
-    lines = iter(file)
-    before, first = next(((n, line) for n, line in enumerate(lines) if n >= skip_lines and line.strip()), (0, ""))
-    first = first.removeprefix("\ufeff")
-    reader = csv.reader(
-        chain([first], lines, ["\n"]), delimiter=delimiter or _delimiter_of(first), skipinitialspace=True
-    )
-    row: list[str] = []
-    for row in reader:
-        if any(fields := [field.strip() for field in row]):
-            yield before + reader.line_num, fields
-    if row:  # The blank line that was added at the end has become part of a field.
-        raise CallError("invalid_arguments", f"A quote is never closed, before {row[-1][:40]!r}. Mend the file.")
+class _Summary:
+    def __init__(self, table: Table, decimal: str | None, leave_out: list[int] | None) -> None:
+        self._table = table
+        self._decimal = decimal
+        self._leave_out = None if leave_out is None else set(leave_out)
+        self._counts: list[Counter[str]] = [Counter() for _ in table.names]
+        self._rows = 0
+        self._first: Row | None = None
+        self._last: Row | None = None
+        self._notes: list[str] = []
+        self._described: tuple[int, list[Column]] = (-1, [])
+
+    def result(self) -> dict[str, Any]:
+        self._note_left_out(self._table.titles, "above the table", "skip_lines")
+        if self._leave_out is None:
+            self._count_data()
+        else:
+            self._count(row for row in self._table.rows if row.line not in self._leave_out)
+        columns = self._columns()
+        for column in columns:
+            self._explain(column, columns)
+        summary = {"rows": self._rows, "columns": [column.summary(self._rows) for column in columns]}
+        return summary | ({"notes": self._notes} if self._notes else {})
+
+    def _count(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if len(row.fields) > len(self._counts):
+                raise refusal(
+                    f"Line {row.line} has more fields than the header. Set `skip_lines` or `delimiter`, or `leave_out`."
+                )
+            self._rows += 1
+            self._first, self._last = self._first or row, row
+            for counts, field in zip(self._counts, row.fields, strict=False):
+                counts[field] += 1
+
+    def _count_data(self) -> None:
+        """Count the rows, but for totals, repeated headers and the remarks at the end."""
+        totals: list[Row] = []
+        headers: list[Row] = []
+        remarks: list[Row] = []
+        is_wide = len(self._counts) > 1
+        for row in self._table.rows:
+            if is_wide and row.fields == self._table.names:
+                headers.append(row)
+            elif is_wide and len(row.fields) == 1 and (row.stands_apart or remarks):
+                remarks.append(row)
+            elif _NAMES_A_TOTAL.search("\t".join(row.fields)) or (totals and _IS_A_STATISTIC.fullmatch(_label(row))):
+                totals.append(row)
+            else:
+                self._count([*remarks, row])
+                remarks.clear()
+        self._note_left_out(headers, "repeats the header")
+        self._note_left_out(remarks, "below the table")
+        others = [row.line for row in headers + remarks]
+        if totals:
+            self._settle_totals(totals, others)
+        elif self._last:
+            self._check_last_row(self._last, others)
+
+    def _settle_totals(self, rows: list[Row], others: list[int]) -> None:
+        """A word proves nothing, since Total is also a company. The figures must add up."""
+        numeric = {place: column for place, column in enumerate(self._columns()) if column.readings}
+        sums = [row for row in rows if not _IS_A_STATISTIC.fullmatch(_label(row))]
+        for place, column in numeric.items():
+            given = math.fsum(column.value_of(_field(row, place)) or 0 for row in sums)
+            if given and any(math.isclose(given, level * column.total, rel_tol=1e-4) for level in _LEVELS_OF_TOTALS):
+                return self._note_left_out(rows, "a total")
+        if numeric and (labelled := [row for row in rows if _IS_A_TOTAL.fullmatch(_label(row))]):
+            lines = [row.line for row in labelled[:1000]]
+            raise refusal(
+                f"Line {lines[0]} is labelled {_label(labelled[0])!r}, but isn't the sum of the other rows. "
+                f"Set `leave_out` to {sorted(lines + others)} if it is a total, or to {sorted(others)} if it is data."
+            )
+        self._count(rows)
+
+    def _check_last_row(self, row: Row, others: list[int]) -> None:
+        """A total may have no label, or one in any language."""
+        columns = self._columns()
+        for place, column in enumerate(columns):
+            value = column.value_of(_field(row, place))
+            is_sum = value and len(column.present) > 2 and math.isclose(2 * value, column.total, rel_tol=1e-9)
+            if is_sum and (self._rows > 3 or not row.fields[0]):  # 1, 2 and 3 prove nothing.
+                raise refusal(
+                    f"Line {row.line} may be a total, since its {column.name!r} is the sum of the other rows. "
+                    f"Set `leave_out` to {sorted([row.line, *others])} if it is, or to {sorted(others)} if it is data."
+                )
+
+    def _columns(self) -> list[Column]:
+        if self._described[0] != self._rows:
+            self._described = self._rows, self._describe()
+        return self._described[1]
+
+    def _describe(self) -> list[Column]:
+        marks = (self._decimal,) if self._decimal else MARKS
+        columns = [Column(name, counts, marks) for name, counts in zip(self._table.names, self._counts, strict=True)]
+        proven = {mark for column in columns if len(column.readings) == 1 for mark in column.readings}
+        for column in columns:
+            if value := column.ambiguous_value:
+                mark = self._mark_for(column, value, proven)
+                column.readings = {mark: column.readings[mark]}
+        return columns
+
+    def _mark_for(self, column: Column, value: str, proven: set[str]) -> str:
+        if len(proven) == 1:
+            [mark] = proven
+        elif self._table.delimiter == "," and "." in value and not proven:
+            mark = "."
+        else:
+            point, comma = (f"{column.value_of(value, mark):g}" for mark in MARKS)
+            raise refusal(
+                f"In the column {column.name!r}, {value} is {point} with a decimal point and {comma} with a decimal "
+                "comma. Set `decimal`."
+            )
+        note = f"In {column.name!r}, {value} was read as {column.value_of(value, mark):g}. `decimal` changes that."
+        self._notes += [note] * (note not in self._notes)
+        return mark
+
+    def _explain(self, column: Column, columns: list[Column]) -> None:
+        """Say why a column of numbers has no figures, or fewer values than it seems to."""
+        if outliers := column.outliers:
+            if self._leave_out is None and self._first and _is_second_header(self._first, columns):
+                raise refusal(
+                    f"Line {self._first.line} has text, such as {outliers[0][:40]!r}, above numbers."
+                    f" Set `skip_lines` to {self._first.line - 1} if it is the header, or `leave_out` to "
+                    f"[{self._first.line}] if it holds units, or to [] if it is data."
+                )
+            self._notes.append(f"{column.name!r} is mostly numbers, but is text because of {_some(outliers)}.")
+        elif not column.readings and column.present and all(map(is_a_number, column.present)):
+            self._notes.append(
+                f"{column.name!r} is text, since its units or decimal marks differ: {_some(column.present)}."
+            )
+        elif column.readings and (missing := [text for text in column.counts if text and is_missing(text)]):
+            self._notes.append(f"In {column.name!r}, {_some(missing)} counted as blank.")
+        elif alike := column.lookalikes():
+            self._notes.append(f"In {column.name!r}, values as alike as {_some(alike)} count as distinct.")
+
+    def _note_left_out(self, rows: list[Row], reason: str, option: str = "leave_out") -> None:
+        if rows:
+            lines = ", ".join(str(row.line) for row in rows[:_NAMED_LINES])
+            more = f" and {len(rows) - _NAMED_LINES} more" if len(rows) > _NAMED_LINES else ""
+            self._notes.append(
+                f"Left out line {lines}{more} ({reason}: {_label(rows[0])[:60]!r}). `{option}` changes that."
+            )
 
 
-def _delimiter_of(header: str) -> str:
-    counts = Counter({mark: len(next(csv.reader([header], delimiter=mark), [])) for mark in _DELIMITERS})
-    (best, most), (second, as_many) = counts.most_common(2)
-    if most == as_many > 1:
-        raise CallError(
-            "invalid_arguments", f"The first row could be parted by {best!r} or {second!r}. Set `delimiter`."
-        )
-    return best
+def _is_second_header(row: Row, columns: list[Column]) -> bool:
+    """Whether it alone spoils the columns of numbers, and has a number in none of them."""
+    pairs = [(column, _field(row, place)) for place, column in enumerate(columns)]
+    spoilt = [column.outliers == [field] and column.counts[field] == 1 for column, field in pairs if column.outliers]
+    return all(spoilt) and not any(column.value_of(field) is not None for column, field in pairs)
 
 
-def _summarise(rows: Iterator[tuple[int, list[str]]], decimal: str) -> dict[str, Any]:
-    _, names = next(rows, (0, []))
-    while names and not names[-1]:
-        names.pop()
-    columns: list[Counter[str]] = [Counter() for _ in names]
-    count = 0
-    for line, row in rows:
-        if any(row[len(names) :]):
-            message = f"Line {line} has more fields than the first row. Set `skip_lines` or `delimiter`."
-            raise CallError("invalid_arguments", message)
-        count += 1
-        for column, field in zip(columns, row, strict=False):
-            column[field] += 1
-    summaries = [_column(name, column, count, decimal) for name, column in zip(names, columns, strict=True)]
-    return {"rows": count, "columns": summaries}
+def _some(texts: list[str]) -> str:
+    return ", ".join(repr(text[:40]) for text in texts[:3]) + (f" and {len(texts) - 3} more" if len(texts) > 3 else "")
 
 
-def _number(text: str) -> float:
-    """A whole number stays one, since a float would round a long id."""
-    return int(text) if text.lstrip("+-").isdigit() else float(text.replace(",", "."))
+def _label(row: Row) -> str:
+    return next(filter(None, row.fields))
 
 
-def _column(name: str, values: Counter[str], rows: int, decimal: str) -> dict[str, Any]:
-    del values[""]
-    summary = {"name": name, "blank": rows - values.total(), "distinct": len(values)}
-    if not values or not all(map(_NUMBER[decimal].fullmatch, values)):
-        return summary | {"type": "text", "most_common": dict(values.most_common(3))}
-    numbers = [(_number(text), times) for text, times in values.items()]
-    mean = math.fsum(number * times for number, times in numbers) / values.total()
-    return summary | {"type": "number", "min": min(numbers)[0], "max": max(numbers)[0], "mean": mean}
+def _field(row: Row, place: int) -> str:
+    return row.fields[place] if place < len(row.fields) else ""

@@ -66,7 +66,7 @@ def _arguments(pairs: tuple[str, ...], cell: CellInfo | None, command: str) -> d
 
 
 def _value(text: str, name: str, cell: CellInfo | None, command: str) -> Any:
-    """The host converts text into a parameter's one type. Only where text is one choice of several is it read here."""
+    """The host coerces text into a parameter's one type. Only where text is one choice of several is it read here."""
     commands = [item for item in cell.spec.commands if command in ("", item.name)] if cell else []
     uses = [types_of(schema) for item in commands if (schema := parameters_of(item.schema or {}).get(name))]
     if not uses or not all(kinds - {"string", "null"} and "string" in kinds for kinds in uses):
