@@ -229,6 +229,47 @@ def test_a_server_gets_only_the_keys_that_it_is_given(home, monkeypatch):
     assert not any(entry.startswith(("OPENAI_API_KEY", "GIT_TOKEN")) for entry in environment)
 
 
+def test_a_key_that_a_server_echoes_is_masked(home, monkeypatch):
+    monkeypatch.setenv("GIT_TOKEN", "for-the-server")
+    host = connected(home, server={"env": {"TOKEN": "${GIT_TOKEN}"}})
+
+    assert host.call("up_echo")["env"]["TOKEN"] == "[redacted]"
+    refusal = host.call("up_echo", {"do": "refuse", "with": {"code": 1, "message": "Bad for-the-server"}})
+    assert "Bad [redacted]" in refusal["error"]
+
+
+def test_a_fork_neither_uses_nor_ends_nor_outlives_its_parents_server(home):
+    configure(home, sandbox={"load_timeout": 60})
+    program = """
+import gc, os, sys
+from cellhost import Host
+
+host = Host(sys.argv[1], watch=False)
+def server():
+    host.wait_for_sources(60)
+    return host.call("up_echo")["pid"]
+
+print(server(), flush=True)
+if not os.fork():
+    print(server(), flush=True)
+    host.close()
+    gc.collect()
+    sys.exit()
+os.wait()
+print(server(), flush=True)
+if not os.fork():
+    input()
+os._exit(0)
+"""
+    command = [sys.executable, "-W", "ignore", "-c", program, home.path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        parents, childs, parents_again = (int(process.stdout.readline()) for _ in range(3))
+
+        assert parents == parents_again != childs
+        wait_until(lambda: has_ended(parents) and has_ended(childs))
+        process.stdin.write("\n")
+
+
 def test_a_server_that_dies_is_started_again(home):
     host = connected(home)
     first = host.call("up_echo")["pid"]

@@ -97,7 +97,11 @@ class Runtime:
     def _load_cell(self, class_name: str, cell_class: type[BaseCell]) -> list[CellSpec]:
         self.stage = "init"
         cell = cell_class.__new__(cell_class)
-        fallbacks = {key: os.environ[name] for key, name in cell_class.credentials.items() if os.environ.get(name)}
+        fallbacks = {
+            key: value
+            for key, name in cell_class.credentials.items()
+            if (value := os.environ.get(name) or self._boot.variables.get(name))
+        }
         given = {key: value for key, value in self._boot.config.items() if value or key not in fallbacks}
         defaults = dict(cell_class.config) if isinstance(cell_class.config, Mapping) else {}
         vars(cell).update(
