@@ -34,6 +34,7 @@ class Shell(BaseCell):
 
     def on_unload(self) -> None:
         self._jobs.close()
+        self._guard.close()
 
     def _cmd_run(
         self,

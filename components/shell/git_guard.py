@@ -6,10 +6,12 @@ later command would take an earlier one's change for the user's own, and put it 
 
 import fcntl
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 import msgspec
@@ -37,11 +39,16 @@ class GitGuard:
         self.surveyor = Surveyor(str(self.workspace.folder))
         self.next_check = 0.0
         self._data_dir = data_dir
+        self._lock = threading.Lock()
+        self._spare: TemporaryDirectory[str] | None = None
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare.cleanup()
 
     @contextmanager
     def watching(self) -> Iterator["Watch"]:
         """For as long as a command may run. The last check is made at the end of the block."""
-        make_private_folder(self._data_dir)
         with self._open("git-record") as shared, self._open("git-record.lock") as mutex:
             try:
                 watch = Watch(self, shared, mutex)
@@ -53,7 +60,15 @@ class GitGuard:
                 fcntl.flock(shared, fcntl.LOCK_UN)
 
     def _open(self, name: str) -> BinaryIO:
-        return open(os.open(self._data_dir / name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b", buffering=0)
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+        try:
+            make_private_folder(self._data_dir)
+            descriptor = os.open(self._data_dir / name, flags, 0o600)
+        except OSError:  # In a read-only home, only this host's commands share the record.
+            with self._lock:
+                self._spare = self._spare or TemporaryDirectory(prefix="cellhost-git-")
+            descriptor = os.open(Path(self._spare.name, name), flags, 0o600)
+        return open(descriptor, "r+b", buffering=0)
 
 
 class Watch:

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -145,6 +146,12 @@ def test_a_child_that_is_left_behind_cannot_plant_again(home, workspace):
         line = "setsid sh -c 'while :; do : > .git/hooks/pre-push; done' &> /dev/null & sleep 0.05"
         run(host, line)
         assert not (workspace / ".git/hooks/pre-push").exists()
+
+
+def test_the_guard_works_where_the_home_cannot_hold_its_record(home, workspace):
+    host = home.host()
+    home.write(Path(host.cells()["shell"].policy.data_dir), "in the way")
+    assert run(host, "git config core.pager evil")["undone"]
 
 
 def test_file_refuses_what_git_would_run(workspace, file):
