@@ -4,6 +4,8 @@ import shutil
 import signal
 import socket
 import struct
+import subprocess
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -289,6 +291,36 @@ def test_a_dead_browser_is_replaced_and_ends_with_the_host(home, site):
     assert web("read", url=page(site, "/", "again"), wait_time=0)["text"] == "again"
     web.host.close()
     wait_until(lambda: children(os.getpid()) <= before)
+
+
+def test_a_fork_has_a_browser_of_its_own_and_leaves_its_parents_alone(home, site):
+    script = """
+import os, sys
+from cellhost import Host
+host = Host(sys.argv[1], watch=False)
+def web(command, **arguments):
+    result = host.call("web_fetch", {"command": command, **arguments})
+    return result.get("text", result["success"])
+print(web("read", url=sys.argv[2], wait_time=0), web("fetch", url=sys.argv[2]), flush=True)
+(used, tell_used), (closed, tell_closed) = os.pipe(), os.pipe()
+if not os.fork():
+    os.close(tell_closed)
+    print(web("read"), web("read", url=sys.argv[2], wait_time=0), web("fetch", url=sys.argv[2]), flush=True)
+    host.close()
+    os.write(tell_used, b".")
+    os.read(closed, 1)
+    os._exit(0)
+os.close(tell_used)
+os.read(used, 1)
+print(web("read"), web("fetch", url=sys.argv[2]), web("close"))
+host.close()
+os.close(tell_closed)
+os.wait()
+"""
+    home.settings("cells: {web_fetch: {allow_private: [127.0.0.1], timeout: 60}}")
+    command = [sys.executable, "-c", script, home.path, site.serve("/", "<p>hi")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.stdout.splitlines() == ["hi hi", "False hi hi", "hi hi True"], done.stderr
 
 
 def test_the_least_recently_used_conversation_makes_way(home, site):

@@ -111,10 +111,11 @@ def test_a_parser_that_hangs_is_stopped(home):
 
 def test_a_slow_file_holds_up_no_other_and_can_be_cancelled(home):
     probe, cancellation, results = prober(home), Cancellation(), []
-    pid = probe(PID)["result"]
-    slow = threading.Thread(target=lambda: results.append(probe(SLEEP, cancellation=cancellation)))
+    code = f"open('begun', 'w') and {SLEEP}"
+    slow = threading.Thread(target=lambda: results.append(probe(code, cancellation=cancellation)))
     slow.start()
-    wait_until(lambda: probe(PID)["result"] != pid)
+    wait_until(lambda: any(probe.host.settings.state_dir.rglob("begun")))
+    assert probe("'quick'") == {"result": "quick"}
     cancellation.cancel()
     slow.join()
     assert results[0]["cancelled"]
