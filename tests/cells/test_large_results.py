@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -38,7 +39,10 @@ def open_host(home):
     return open_host
 
 
-@pytest.mark.parametrize("code", ["'x' * (130 << 20)", "['x' * (1 << 20)] * 100_000", "['x' * (20 << 20), None]"])
+@pytest.mark.parametrize(
+    "code",
+    ["'x' * (130 << 20)", "[0, 'x' * (130 << 20)]", "[0] + ['x' * (1 << 20)] * 100_000", "['x' * (20 << 20), None]"],
+)
 def test_a_result_that_would_fill_the_workers_memory_is_refused(open_host, code):
     host = open_host(grants={"big": {"memory_mb": 200}})
     worker = host.call("big", {"code": "os.getpid()"})
@@ -59,6 +63,26 @@ def test_an_endless_result_is_refused(open_host, whitelist):
     assert host.call("big", {"count": 5000}) == {"result": list(range(5000))}
     failure = host.call("big", {"command": "fail"})
     assert (failure["error"], "limits.result_mb" in failure["details_left_out"]) == ("No.", True)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: "x" * (20 << 20), lambda: bytes(20 << 20), lambda: [{"a": "x" * 1000}] * 20_000]
+)
+def test_a_plainly_oversized_result_is_never_copied(make):
+    value = {"outer": {"inner": make()}}
+    tracemalloc.start()
+    try:
+        with pytest.raises(CallError):
+            result_to_json(value, Limits(result_mb=1))
+        assert tracemalloc.get_traced_memory()[1] < 5 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_result_that_only_seems_too_large_is_whole():
+    value = {"rows": ["x" * 10_000, *range(1000)]}
+
+    assert json.loads(result_to_json(value, Limits(result_mb=1))) == value
 
 
 def test_a_generator_is_read_little_further_than_the_limit():

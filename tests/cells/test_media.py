@@ -179,6 +179,15 @@ def test_deep_samples_stay_visible(mode, samples, shades):
     assert list(opened(sent(image)).tobytes()) == shades
 
 
+def test_a_closed_image_is_refused_with_the_remedy(tmp_path):
+    (path := tmp_path / "a.png").write_bytes(PNG)
+    with PIL.Image.open(path) as image:
+        pass
+
+    with pytest.raises(ValueError, match="closed"):
+        sent(image)
+
+
 def test_a_photo_stays_a_jpeg_and_is_turned_upright():
     exif, file = PIL.Image.Exif(), io.BytesIO()
     exif[0x0112] = 6

@@ -53,6 +53,10 @@ def close(picture: object) -> None:
 def _save_image(image: Any, file: BytesIO) -> None:
     from importlib import import_module
 
+    try:
+        image.load()
+    except AssertionError:  # All that PIL says when a `with` block has closed the file of an unread image.
+        raise ValueError("The PIL image's file is closed. Return `image.copy()` from the `with` block.") from None
     is_photo = image.format in ("JPEG", "MPO")  # As a PNG it would be several times the size.
     image = import_module("PIL.ImageOps").exif_transpose(image)
     if image.mode not in _PNG_MODES:

@@ -2,20 +2,36 @@
 
 import gc
 import math
+from typing import Any
 
 from cellhost.errors import CallError
 from cellhost.records.policies import MEGABYTE, Limits
 
 _REMEDY = "Pass large data as a file in the workspace."
+_SIZED = frozenset({str, bytes, list, dict})
+_GLANCED_KEYS = 32
 
 
 def check_size(what: str, size: int, megabytes: float, setting: str) -> None:
     if size > megabytes * MEGABYTE:
-        raise too_large(what, f"{size / MEGABYTE:.1f} MB", megabytes, setting)
+        raise _too_large(f"{what}: {size / MEGABYTE:.1f} MB", megabytes, setting)
 
 
-def too_large(what: str, size: str, megabytes: float, setting: str) -> CallError:
-    return CallError("too_large", f"{what}: {size} is over the limit of {megabytes:g} MB (limits.{setting}). {_REMEDY}")
+def _too_large(what: str, megabytes: float, setting: str) -> CallError:
+    return CallError("too_large", f"{what} is over the limit of {megabytes:g} MB (limits.{setting}). {_REMEDY}")
+
+
+def guess_size(value: Any, depth: int = 4) -> int:
+    """Roughly how many bytes the texts and lists in a value take, from a glance at the start of each container."""
+    kind = type(value)
+    if kind is dict and depth and len(value) <= _GLANCED_KEYS:
+        size = 0
+        for item in value.values():
+            size += len(item) if type(item) is str else guess_size(item, depth - 1) if type(item) in _SIZED else 1
+        return size
+    if kind is list and depth and value:
+        return len(value) * (1 + guess_size(value[0], depth - 1))
+    return len(value) if kind in _SIZED else 1
 
 
 class Budget:
@@ -30,8 +46,7 @@ class Budget:
     def require(self, size: float, what: str = "The result") -> None:
         """Refuse a part that needs at least this many bytes, unless they are left."""
         if size > self.left:
-            total = self.megabytes + (size - self.left) / MEGABYTE
-            raise too_large(what, f"at least {total:.1f} MB", self.megabytes, "result_mb")
+            raise _too_large(what, self.megabytes, "result_mb")
 
     def spend(self, size: int) -> None:
         self.require(size)

@@ -15,7 +15,7 @@ from cellhost.records import figures
 from cellhost.records.attachments import Attachment, Image
 from cellhost.records.foreign import is_a
 from cellhost.records.policies import MEGABYTE, Limits
-from cellhost.records.sizes import Budget, check_size, too_deep
+from cellhost.records.sizes import Budget, check_size, guess_size, too_deep
 from cellhost.records.tables import converter_for
 
 _LONG_TEXT = 1 << 16
@@ -32,8 +32,10 @@ def to_json(value: object) -> bytes:
 
 def result_to_json(value: object, limits: Limits) -> bytes:
     """Encode a command's value, in which NaN is a missing value. The work stops where it passes the limits."""
-    try:
-        encoded = _at_once(value, _PACKED_INFINITY, limits.result_mb * MEGABYTE) or _Conversion(limits).encode(value)
+    most = limits.result_mb * MEGABYTE
+    try:  # The encoder can't be stopped half way, so it isn't given what seems too large.
+        encoded = guess_size(value) <= most and _at_once(value, _PACKED_INFINITY, most)
+        encoded = encoded or _Conversion(limits).encode(value)
     except RecursionError:
         raise too_deep("The result", limits.nesting) from None
     except MemoryError:
@@ -158,6 +160,8 @@ class _Conversion:
         if isinstance(value, list | tuple | set | frozenset):
             self.budget.spend(len(value))
             return [plain for item in value if (plain := self._plain(item)) is not _SHOWN_ALREADY]
+        if isinstance(value, bytes):
+            self.budget.require(len(value))
         if isinstance(value, _Unknown):
             return self._unknown(value.value)
         try:
