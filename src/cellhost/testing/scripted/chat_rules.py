@@ -12,7 +12,7 @@ _REASON_ONLY_IF_ASKED = ("gpt-5.4",)
 _ALWAYS_REASON = ("gpt-6-astra", "gpt-6.1-sol", "gpt-6.2", "gpt-6.3")
 
 
-def request_problems(request: Json, max_tools: int, as_openai: bool = False) -> list[str]:
+def request_problems(request: Json, max_tools: int, as_openai: bool) -> list[str]:
     from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
     fields = {key: value for key, value in request.items() if key != "stream"}

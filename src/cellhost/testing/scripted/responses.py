@@ -126,7 +126,8 @@ def _item_events(item: Json) -> tuple[Json, Iterable[Json]]:
         return {"summary": [], "encrypted_content": None}, events
     if item["type"] == "message":
         return {"content": [], "status": "in_progress"}, _part_events(item["content"], "content_part", "content_index")
-    return {"arguments": "", "status": "in_progress"}, _text_events("function_call_arguments", item, "arguments")
+    *deltas, done = _text_events("function_call_arguments", item, "arguments")
+    return {"arguments": "", "status": "in_progress"}, [*deltas, done | {"name": item.get("name")}]
 
 
 def _part_events(parts: list[Json], name: str, index_field: str) -> Iterator[Json]:
