@@ -21,9 +21,8 @@ from itertools import accumulate
 from pathlib import Path
 
 import httpx2
-from loops import OPTIONS, Model
+from instant_model import InstantModel
 from measuring import CELLHOST, RawClient, expect, home_with, milliseconds, write_cell
-from openai import OpenAI
 
 from cellhost import AgentLoop, Host, is_failure
 
@@ -171,7 +170,7 @@ def cells(count: int) -> Timings:
 
 def turns(count: int) -> Timings:
     with host_with() as host:
-        client = OpenAI(http_client=httpx2.Client(transport=Model(count, streamed=False).transport), **OPTIONS)
+        client = InstantModel(count).client()
         agent, sessions = AgentLoop(host, "m", client=client, max_steps=count), iter(range(100))
         yield "a request", median(lambda: agent.run("Add."), 3) / count
         yield "a request, stored", median(lambda: agent.run("Add.", session_id=str(next(sessions))), 3) / count
