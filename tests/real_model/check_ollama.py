@@ -10,16 +10,23 @@ from cellhost.agent import TextDelta
 from real_model.ollama import MODEL, serving
 
 pytestmark = pytest.mark.timeout(1800)
-QUESTION = "Call get_temperature for the city Paris."
-WEATHER = '''
-    def _cmd_temperature(self, city: str):
-        """Get the current temperature in a city.
-
-        Args:
-            city: The city's name.
-        """
-        return {"city": city, "celsius": 37}
-'''
+CELLS = {
+    "get_temperature": '''
+        def _cmd_get(self, city: str):
+            """Get the current temperature in a city."""
+            return {"city": city, "celsius": 37}
+    ''',
+    "track_parcel": '''
+        def _cmd_track(self, number: str):
+            """Find out where a parcel is, by its tracking number."""
+            return {"number": number, "last_seen_in": "Rotterdam"}
+    ''',
+    "get_share_price": '''
+        def _cmd_get(self, symbol: str):
+            """Get the current price of a company's shares."""
+            return {"symbol": symbol, "dollars": 212}
+    ''',
+}
 
 
 @pytest.fixture(scope="module")
@@ -28,30 +35,42 @@ def base_url(pytestconfig):
         yield base_url
 
 
-@pytest.fixture
-def weather(home, base_url):
-    home.settings(f"model: {{name: {MODEL}, base_url: '{base_url}', max_steps: 4, options: {{temperature: 0}}}}")
-    home.cell("get_temperature", WEATHER)
+@pytest.fixture(params=["responses", "chat"])
+def assistant(request, home, base_url):
+    home.settings(f"model: {{name: {MODEL}, api: {request.param}, base_url: '{base_url}', max_steps: 4}}")
+    for name, body in CELLS.items():
+        home.cell(name, body)
     return home
 
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
-def test_the_model_calls_a_confined_cell_and_reports_its_result(weather, streamed):
-    agent = AgentLoop(weather.host(), tools=["get_temperature"], system_prompt="You are a helpful assistant.")
+@pytest.mark.parametrize(
+    ("question", "tool", "arguments", "fact"),
+    [
+        ("How warm is it in Paris right now?", "get_temperature", {"city": "Paris"}, "37"),
+        ("Where is my parcel ZX4711?", "track_parcel", {"number": "ZX4711"}, "Rotterdam"),
+    ],
+    ids=["weather", "parcel"],
+)
+def test_the_model_chooses_a_confined_cell_and_reports_its_result(assistant, streamed, question, tool, arguments, fact):
+    system_prompt = "You are a helpful assistant. Use your tools to look things up."
+    agent = AgentLoop(assistant.host(), tools=CELLS, system_prompt=system_prompt, request_options={"temperature": 0})
     if streamed:
-        *events, result = agent.stream(QUESTION)
+        *events, result = agent.stream(question)
         assert sum(isinstance(event, TextDelta) for event in events) > 1
     else:
-        result = agent.run(QUESTION)
+        result = agent.run(question)
     print(result)
-    assert result.calls[0].result == {"city": "Paris", "celsius": 37}
+    assert [call.tool for call in result.calls] == [tool]
+    assert result.calls[0].result.items() >= arguments.items()
     assert result.stop_reason == "done"
-    assert "37" in result.text
+    assert fact in result.text
     assert result.usage.output_tokens > 0
 
 
-def test_an_unknown_model_gives_one_line(weather):
-    finished = weather.cli("run", "--model", "absent", "Hello")
+def test_an_unknown_model_gives_one_line_that_names_another(assistant):
+    finished = assistant.cli("run", "--model", "absent", "Hello")
     assert finished.returncode == 1
     [line] = finished.stderr.splitlines()
     assert "has no model 'absent'" in line
+    assert MODEL in line

@@ -1,6 +1,6 @@
 """Sets up Ollama with a small model that can call tools, and serves it on loopback.
 
-`python tests/real_model/ollama.py FOLDER` keeps it running, to try by hand. All that it makes stays in FOLDER.
+From tests/, `python -m real_model.ollama FOLDER` keeps it running, to try by hand. All that it makes stays in FOLDER.
 """
 
 import os
@@ -12,9 +12,12 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-MODEL = "smol"
-_WEIGHTS = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_FILES = ["*config.json", "model.safetensors", "tokenizer.json", "special_tokens_map.json"]
+from huggingface_hub import snapshot_download
+
+from real_model.convert import convert
+
+MODEL = "smol3"
+_WEIGHTS = "HuggingFaceTB/SmolLM3-3B"
 
 
 @contextmanager
@@ -39,9 +42,11 @@ def serving(folder):
                 assert server.poll() is None, f"Ollama stopped. See {log.name}."
                 time.sleep(0.2)
             if ollama("show", MODEL).returncode:
-                _download(folder / "smol")
+                weights = folder / f"{MODEL}.gguf"
+                convert(_download(folder / MODEL), weights)
                 shutil.copy(Path(__file__).with_name("Modelfile"), folder)
-                ollama("create", MODEL, "--quantize", "q8_0", "--file", "Modelfile", check=True)
+                ollama("create", MODEL, "--file", "Modelfile", check=True)
+                weights.unlink()  # Ollama keeps a copy.
             yield f"http://{address}/v1"
         finally:
             server.terminate()
@@ -57,9 +62,8 @@ def _install(folder):
 
 
 def _download(folder):
-    from huggingface_hub import snapshot_download
-
-    snapshot_download(_WEIGHTS, allow_patterns=_FILES, ignore_patterns="*/*", local_dir=folder)
+    snapshot_download(_WEIGHTS, allow_patterns=["*.json", "*.safetensors"], ignore_patterns="*/*", local_dir=folder)
+    return folder
 
 
 if __name__ == "__main__":
