@@ -208,7 +208,7 @@ def memories(count: int) -> Timings:
 
 def tasks(count: int) -> Timings:
     task = {"command": "create_cron", "name": "task", "cron": "0 8 1 1 *", "prompt": "Work."}
-    with host_with() as host:
+    with host_with(settings="cells: {scheduler: {max_tasks: 20000}}") as host:
         for _ in range(count):
             host.call("scheduler", task)
         yield "create", timed_call(host, "scheduler", **task)

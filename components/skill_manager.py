@@ -1,6 +1,5 @@
 """Shows the model which skills there are, and gives it one's instructions when it asks."""
 
-import re
 import stat
 from collections import deque
 from functools import cached_property
@@ -14,10 +13,9 @@ from cellhost.toolkit.paths import Root
 
 from ._skills.catalog import Catalog
 from ._skills.index import Index
-from ._skills.skill import Skill, Skipped, folded, read_skill, read_text
+from ._skills.skill import Skill, Skipped, folded, names_asked_for, read_skill, read_text
 
 _MAX_FILES = 200
-_MENTION = re.compile(r"(?<![^\s\"'`(，。：])[/$]([\w-]+(?:\.[\w-]+)*)(?![\w/-])")
 
 
 class SkillManager(BaseCell):
@@ -99,7 +97,7 @@ class SkillManager(BaseCell):
         """Those that a model may choose from, and the rest, which wait for a person to write /name or $name."""
         loop, asked = self.current_call().parent, set()
         if loop and any(skill.is_user_only for skill in skills):
-            asked = set(map(folded, _MENTION.findall(loop.user_text())))
+            asked = names_asked_for(loop.user_text())
         withheld = {skill.name: skill for skill in skills if skill.is_user_only and folded(skill.name) not in asked}
         return [skill for skill in skills if skill.name not in withheld], list(withheld.values())
 

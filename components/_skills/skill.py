@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -16,6 +16,7 @@ FILE_NAME = "SKILL.md"
 _MAX_BYTES = 1_000_000
 _MAX_DESCRIPTION = 1024
 _NAME = re.compile(r"[^\W_][\w-]{0,63}")
+_MENTION = re.compile(r"(?<![^\s\"'`(，。：])[/$]([\w-]++(?:\.[\w-]++)*+)(?!/)")
 _USER_ONLY = "disable-model-invocation"
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
 _OTHER_CLIENTS_FIELDS = ("agent", "allowed-tools", "context", "disallowed-tools", "effort", "hooks", "model", "paths")
@@ -59,7 +60,7 @@ def read_skill(name: str, file: str | Path, within: str | None = None) -> tuple[
     return Skill(name, description, str(file), fields, warnings, _user_only_flag(fields) not in _NO), body
 
 
-def read_text(root: Root, file: str | Path) -> str:
+def read_text(root: Root, file: str | PurePath) -> str:
     with root.open(file) as opened:
         content = opened.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
@@ -78,6 +79,11 @@ def skill_file_among(names: Iterable[str]) -> str | None:
 def legal_name(name: object) -> str | None:
     """The name as a new skill's folder would have it, or None if no folder may."""
     return folded(name) if isinstance(name, str) and _NAME.fullmatch(folded(name)) else None
+
+
+def names_asked_for(user_text: str) -> set[str]:
+    """The folded names that a person wrote as /name or $name."""
+    return set(map(folded, _MENTION.findall(user_text)))
 
 
 def folded(name: str) -> str:

@@ -3,19 +3,20 @@
 import re
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, NoReturn
 from weakref import WeakSet
 
 from msgspec import Meta
 
-from cellhost import Approval, BaseCell, Call, CallError, Cancellation
+from cellhost import Approval, BaseCell, CallError, Cancellation, CellhostError, Host
 from cellhost.toolkit.config import read_config
 from cellhost.toolkit.rights import Rights
 
+from .conditions import Conditions, Loops
 from .schedule import Schedule, five_fields, hour_and_minute, zone_name
-from .store import Outcome, Store, Task
-from .ticker import Pace, Ticker
+from .store import MAX_TASKS, Outcome, Store, Task
+from .ticker import RunSettings, Ticker
 
 _DAY_NAMES = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _KEPT_CHARACTERS = 20_000
@@ -30,8 +31,9 @@ Weekday = Annotated[int, Meta(ge=0, le=6)]
 Limit = Annotated[int, Meta(ge=1, le=1000), "How many to give."]
 
 
-class _Config(Pace, frozen=True, forbid_unknown_fields=True):
+class _Config(RunSettings, frozen=True, forbid_unknown_fields=True):
     timezone: str = ""
+    max_tasks: Annotated[int, Meta(ge=1, le=MAX_TASKS)] = 20
 
 
 class Scheduler(BaseCell):
@@ -42,17 +44,18 @@ class Scheduler(BaseCell):
 
     def on_load(self) -> None:
         self._config = read_config(self, _Config)
-        self._store = Store(self.data_dir)
+        self._store = Store(self.data_dir, lambda: self.clock())
         # A loop shares its conversations with the loops beneath it, so they mark a run's calls at any depth.
         self._runs: WeakSet[object] = WeakSet()
-        self._ticker = Ticker(self._store, self.data_dir, lambda: self.clock(), self._config)
+        self._ticker = Ticker(self._store, self.data_dir, self._config)
 
     def on_unload(self) -> None:
         self._store.close()
 
     def run_in_background(self) -> None:
         call = self.current_call()
-        self._ticker.run(partial(self._perform, call), call.cancellation)
+        self._loops.lender = call.parent
+        self._ticker.run(partial(self._perform, call.host), self._loops.obstacle, call.cancellation)
 
     def _cmd_create_interval(
         self, name: Name, minutes: Annotated[float, Meta(ge=1, le=5_000_000)], prompt: Prompt
@@ -105,20 +108,21 @@ class Scheduler(BaseCell):
         Args:
             offset: How many to pass over.
         """
+        self._ticker.bring_up_to_date()
         tasks, count = self._store.covered_by(Rights.of(self.current_call()), limit, offset)
         more = {"next_offset": offset + limit} if offset + limit < count else {}
-        return {"success": True, "count": count, "tasks": [_summary(task) for task in tasks]} | more
+        return {"success": True, "count": count, "tasks": [self._summary(task) for task in tasks]} | more
 
     def _cmd_history(self, task_id: TaskId, limit: Limit = 10) -> dict[str, Any]:
         """Show a task's prompt, and its latest runs with their results."""
+        self._ticker.bring_up_to_date()
         task = self._find(task_id)
-        self._ticker.record_killed_runs()
         runs = [
             {key: task.schedule.show(run[key]) for key in ("due", "started", "finished")}
             | {key: run[key] for key in ("status", "result", "error")}
             for run in self._store.runs_of(task, limit)
         ]
-        return {"success": True, "task": _summary(task), "prompt": task.prompt, "runs": runs}
+        return {"success": True, "task": self._summary(task), "prompt": task.prompt, "runs": runs}
 
     def _cmd_delete(self, task_id: TaskId) -> dict[str, Any]:
         """Delete a task and its history."""
@@ -127,9 +131,8 @@ class Scheduler(BaseCell):
 
     def _cmd_enable(self, task_id: TaskId) -> dict[str, Any]:
         """Resume a task from its next due time."""
-        task = self._find(task_id)
-        self._store.enable(task, task.schedule.next_after(self.clock()))
-        return self._promise(f"Enabled {task.id}.")
+        self._store.enable(task := self._find(task_id), self.clock())
+        return self._acknowledge(task, f"Enabled {task.id}.")
 
     def _cmd_disable(self, task_id: TaskId) -> dict[str, Any]:
         """Pause a task."""
@@ -140,25 +143,48 @@ class Scheduler(BaseCell):
         """Queue one extra run of a task. Its result will be in history."""
         self._refuse_within_run()
         self._store.request(task := self._find(task_id), self.clock())
-        return self._promise(f"Queued a run of {task.id}.")
+        return self._acknowledge(task, f"Queued a run of {task.id}.")
+
+    @cached_property
+    def _loops(self) -> Loops:
+        return Loops(self.current_call().host)
 
     def _create(self, name: str, prompt: str, schedule: Schedule) -> dict[str, Any]:
         self._refuse_within_run()
-        call, due = self.current_call(), schedule.next_after(self.clock())
-        task = self._store.add(
-            Task(0, name, prompt, schedule, Rights.of(call), call.session_id, call.platform_context, due)
-        )
+        call, now = self.current_call(), self.clock()
+        due, rights = schedule.next_after(now), Rights.of(call)
+        task = Task(0, name, prompt, schedule, rights, call.session_id, call.platform_context, Conditions.of(call), due)
+        task = self._store.add(task, now, self._config.max_tasks)
         details = {"task_id": task.id, "type": schedule.type, "next_run": schedule.show(due)}
-        return self._promise(f"Created {task.id}.") | details | {"timezone": schedule.timezone}
+        return self._acknowledge(task, f"Created {task.id}.") | details | {"timezone": schedule.timezone}
 
     def _refuse_within_run(self) -> None:
         """Runs that start runs could go on, or multiply, for ever with nobody watching."""
         if (loop := self.current_call().parent) and loop.conversations in self._runs:
             raise CallError("denied", "A scheduled task can't create or start tasks. Do the work of this run now.")
 
-    def _promise(self, message: str) -> dict[str, Any]:
+    def _acknowledge(self, task: Task, message: str) -> dict[str, Any]:
         self._ticker.wake()
-        return {"success": True, "message": message if self._ticker.is_running else message + _NOT_RUNNING}
+        message += "" if self._ticker.is_running else _NOT_RUNNING
+        return {"success": True, "message": message} | self._waiting(task)
+
+    def _waiting(self, task: Task) -> dict[str, str]:
+        obstacle = self._loops.obstacle(task.conditions.requirements)
+        return {"waiting": f"This host won't run it. {obstacle}"} if obstacle else {}
+
+    def _summary(self, task: Task) -> dict[str, Any]:
+        schedule = task.schedule
+        return {
+            "id": task.id,
+            "name": task.name,
+            "type": schedule.type,
+            "schedule": schedule.cron or f"every {schedule.minutes:.10g} min",
+            "timezone": schedule.timezone,
+            "enabled": task.next_run is not None,
+            "next_run": schedule.show(task.next_run),
+            "last_run": schedule.show(task.last_run),
+            "run_count": task.run_count,
+        } | self._waiting(task)
 
     def _zone(self, given: str) -> str:
         return zone_name(given or self._config.timezone)
@@ -171,15 +197,27 @@ class Scheduler(BaseCell):
             raise CallError("denied", f"{task.id} is someone else's, or may use tools that you may not.")
         return task
 
-    def _perform(self, background: Call, task: Task, cancellation: Cancellation) -> Outcome:
-        agent = background.agent(tools=task.rights.tools, approve=_refuse)
+    def _perform(self, host: Host, task: Task, cancellation: Cancellation) -> Outcome:
+        try:
+            outcome = self._run(task, cancellation)
+        except Exception as error:
+            expected = isinstance(error, CellhostError)
+            outcome = Outcome("failed", error=str(error) if expected else f"{type(error).__name__}: {error}")
+        text, problem = host.secrets.mask([outcome.result, outcome.error])
+        if text and len(text) > _KEPT_CHARACTERS:
+            text = f"{text[:_KEPT_CHARACTERS]}… ({len(text) - _KEPT_CHARACTERS:,} more characters)"
+        return Outcome(outcome.status, text, problem)
+
+    def _run(self, task: Task, cancellation: Cancellation) -> Outcome:
+        named = task.conditions.setup.user_text
+        agent = self._loops.open(
+            task.conditions, tools=task.rights.tools, approve=_refuse, user_text=task.prompt if named is None else named
+        )
         self._runs.add(agent.conversations)
         result = agent.run(
             task.prompt, session_id=task.session_id, platform_context=task.platform_context, cancellation=cancellation
         )
-        text = result.text
-        if len(text) > _KEPT_CHARACTERS:
-            text = f"{text[:_KEPT_CHARACTERS]}… ({len(text) - _KEPT_CHARACTERS:,} more characters)"
+        text = "\n".join([*(f"[{notice}]" for notice in result.notices), result.text])
         if result.stop_reason == "done":
             return Outcome("ok", text)
         return Outcome("failed", text, f"The model hadn't finished when the run stopped ({result.stop_reason}).")
@@ -188,18 +226,3 @@ class Scheduler(BaseCell):
 def _refuse(approval: Approval) -> NoReturn:
     """Declining to answer would pass the question on to whoever sits at this host, and it isn't their task."""
     raise CallError("denied", f"Nobody can approve this in a scheduled task: {approval.question} {approval.remedy}")
-
-
-def _summary(task: Task) -> dict[str, Any]:
-    schedule = task.schedule
-    return {
-        "id": task.id,
-        "name": task.name,
-        "type": schedule.type,
-        "schedule": schedule.cron or f"every {schedule.minutes:.10g} min",
-        "timezone": schedule.timezone,
-        "enabled": task.next_run is not None,
-        "next_run": schedule.show(task.next_run),
-        "last_run": schedule.show(task.last_run),
-        "run_count": task.run_count,
-    }

@@ -10,6 +10,7 @@ from cellhost import CallError
 
 _CLOCK_TIME = re.compile(r"([01]?\d|2[0-3])[:：]([0-5]\d)(?::00)?")
 _LOCAL = "local"
+_CORRECTION_SECONDS = 3 * 3600
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -28,7 +29,7 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
     cron: str = ""
 
     def next_after(self, now: float, last_due: float | None = None) -> float:
-        """The first due time later than `now`. An interval keeps the beat of `last_due`."""
+        """The first due time later than `now`. An interval stays in step with `last_due`."""
         if self.type == "interval":
             step = self.minutes * 60
             return now + step - (0 if last_due is None else (now - last_due) % step)
@@ -42,6 +43,18 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
         except (CronSimError, StopIteration) as error:
             reason = str(error) or "It names no day that will come"
             raise CallError("invalid_arguments", f"{self.cron!r} can't be scheduled. {reason}.") from None
+
+    def after_clock_went_back(self, now: float, next_run: float, planned_at: float, last_run: float | None) -> float:
+        """What takes the place of `next_run`, which was worked out at a time that is still to come.
+
+        As in cron, a step of over three hours means that the old time was wrong, and a smaller one repeats no run.
+        """
+        due = min(self.next_after(now, next_run), next_run)
+        may_repeat = self.type == "interval" or (last_run is not None and last_run > now)
+        if planned_at - now > _CORRECTION_SECONDS or not may_repeat:
+            return due
+        has_set_times = self.type != "interval" and "*" not in "".join(self.cron.split()[:2])
+        return next_run if has_set_times or self.next_after(due + 1, next_run) >= next_run - 1 else due
 
     def show(self, moment: float | None) -> str | None:
         return None if moment is None else f"{datetime.fromtimestamp(moment, _zone(self.timezone)):%Y-%m-%d %H:%M}"

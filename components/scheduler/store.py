@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,52 +12,26 @@ from cellhost import CallError
 from cellhost.toolkit.rights import Rights
 from cellhost.toolkit.storage import Database
 
+from .conditions import Conditions, LoopSetup, Requirements
+from .format import VERSION, migrate
 from .schedule import Schedule
 
 _log = logging.getLogger("cellhost.cells.scheduler")
-_MAX_TASKS = 20_000
+MAX_TASKS = 20_000
 _KEPT_RUNS = 100
-_SCHEMA = """
-CREATE TABLE tasks (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    name TEXT NOT NULL,
-    schedule TEXT NOT NULL,
-    identity TEXT NOT NULL,
-    tools TEXT NOT NULL,
-    session_id TEXT,
-    next_run REAL,      -- null while disabled
-    requested_at REAL,  -- set by run_now
-    due REAL AS (coalesce(requested_at, next_run)),
-    last_run REAL,
-    run_count INTEGER NOT NULL DEFAULT 0,
-    platform_context TEXT NOT NULL,
-    prompt TEXT NOT NULL
-);
-CREATE INDEX tasks_by_due ON tasks (due, session_id);
-CREATE INDEX tasks_by_rights ON tasks (identity, tools);
-CREATE TABLE runs (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
-    runner TEXT,        -- names the lock that its thread holds; null once finished
-    status TEXT NOT NULL DEFAULT 'running',
-    due REAL NOT NULL,
-    started REAL NOT NULL,
-    finished REAL,
-    result TEXT,
-    error TEXT
-);
-CREATE INDEX runs_by_task ON runs (task);
-CREATE INDEX runs_under_way ON runs (runner, task) WHERE runner IS NOT NULL;
-"""
-# Two runs never overlap in one task, or in one conversation.
+# Two runs never overlap in one task, or in one conversation. Nor is a plan followed once the clock has left it.
 _NEXT_DUE = """
 WITH busy AS MATERIALIZED (
     SELECT task, session_id FROM runs JOIN tasks ON tasks.number = task WHERE runner IS NOT NULL
 )
-SELECT * FROM tasks WHERE due <= ? AND number NOT IN (SELECT task FROM busy)
+SELECT * FROM tasks WHERE due <= :now AND +requirements IN (SELECT value FROM json_each(:met))
+    AND (requested_at IS NOT NULL OR former_planned_at IS NULL OR former_planned_at > :now)
+    AND number NOT IN (SELECT task FROM busy)
     AND (session_id IS NULL OR session_id NOT IN (SELECT session_id FROM busy WHERE session_id IS NOT NULL))
 ORDER BY due LIMIT 1
 """
+_OUT_OF_STEP = "SELECT * FROM tasks WHERE planned_at > :now OR former_planned_at <= :now OR requested_at > :now"
+_PLAN = "next_run = ?, planned_at = ?, former_run = NULL, former_planned_at = NULL"
 
 
 class Task(NamedTuple):
@@ -67,13 +42,14 @@ class Task(NamedTuple):
     rights: Rights
     session_id: str | None
     platform_context: dict[str, Any] | None
+    conditions: Conditions
     next_run: float | None
     last_run: float | None = None
     run_count: int = 0
 
     @property
     def id(self) -> str:
-        return f"t{self.number:04}"
+        return _id(self.number)
 
 
 class Outcome(NamedTuple):
@@ -83,33 +59,41 @@ class Outcome(NamedTuple):
 
 
 class Store:
-    """Reading makes no file: the first task does."""
+    """Reading makes no file: the first task does. The clock is read under the write lock, so no change is stale."""
 
-    def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "tasks.db", _SCHEMA)
+    def __init__(self, folder: Path, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._database = Database(folder / "tasks.db", migrate, VERSION)
 
     def close(self) -> None:
         self._database.close()
 
-    def add(self, task: Task) -> Task:
-        tools = None if task.rights.tools is None else sorted(task.rights.tools)
-        schedule, tools_json, context = (_json(value) for value in (task.schedule, tools, task.platform_context))
+    def add(self, task: Task, now: float, callers_limit: int) -> Task:
+        values = {
+            "name": task.name,
+            "prompt": task.prompt,
+            "schedule": _json(task.schedule),
+            "identity": task.rights.identity,
+            "tools": _json(None if task.rights.tools is None else sorted(task.rights.tools)),
+            "session_id": task.session_id,
+            "platform_context": _json(task.platform_context),
+            "requirements": _json(task.conditions.requirements),
+            "setup": _json(task.conditions.setup),
+            "next_run": task.next_run,
+            "planned_at": now,
+        }
         with self._database.transaction() as connection:
-            if connection.execute("SELECT count(*) FROM tasks").fetchone()[0] >= _MAX_TASKS:
-                raise CallError("too_large", f"A home holds at most {_MAX_TASKS:,} tasks. Delete some first.")
+            total, own = connection.execute(
+                "SELECT (SELECT count(*) FROM tasks), (SELECT count(*) FROM tasks WHERE identity = ?)",
+                (task.rights.identity,),
+            ).fetchone()
+            if total >= MAX_TASKS:
+                raise CallError("too_large", f"A home holds at most {MAX_TASKS:,} tasks. Delete some first.")
+            if own >= callers_limit:
+                cure = "Delete or combine some, or ask the user to raise cells.scheduler.max_tasks."
+                raise CallError("too_large", f"You have {own:,} tasks, and may have {callers_limit:,}. {cure}")
             (number,) = connection.execute(
-                "INSERT INTO tasks (name, prompt, schedule, identity, tools, session_id, platform_context, next_run)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
-                (
-                    task.name,
-                    task.prompt,
-                    schedule,
-                    task.rights.identity,
-                    tools_json,
-                    task.session_id,
-                    context,
-                    task.next_run,
-                ),
+                f"INSERT INTO tasks ({', '.join(values)}) VALUES (:{', :'.join(values)}) RETURNING number", values
             ).fetchone()
         return task._replace(number=number)
 
@@ -135,55 +119,93 @@ class Store:
     def delete(self, task: Task) -> None:
         self._change(task, "DELETE FROM tasks")
 
-    def enable(self, task: Task, next_run: float) -> None:
-        self._change(task, "UPDATE tasks SET next_run = coalesce(next_run, ?)", next_run)
+    def enable(self, task: Task, now: float) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(
+                f"UPDATE tasks SET {_PLAN} WHERE number = ? AND next_run IS NULL",
+                (task.schedule.next_after(now), now, task.number),
+            )
 
     def disable(self, task: Task) -> None:
-        self._change(task, "UPDATE tasks SET next_run = NULL, requested_at = NULL")
+        self._change(task, f"UPDATE tasks SET {_PLAN}, requested_at = NULL", None, None)
 
     def request(self, task: Task, now: float) -> None:
         self._change(task, "UPDATE tasks SET requested_at = coalesce(requested_at, ?)", now)
 
-    def is_due(self, now: float) -> bool:
-        return bool(self._read(_NEXT_DUE, now))
+    def follow_clock(self) -> None:
+        """Plan again whatever was planned at a time that is still to come, since the clock has gone back.
 
-    def claim(self, now: float, runner: str) -> tuple[int, Task] | None:
+        The old plan returns if the clock does before the task has run, so that a wrong date at boot causes no run.
+        """
+        if not self._read(f"{_OUT_OF_STEP} LIMIT 1", now=self._clock()):
+            return
+        with self._database.transaction() as connection:
+            now = self._clock()
+            for row in connection.execute(_OUT_OF_STEP, {"now": now}).fetchall():
+                planned, planned_at = (
+                    row["former_run"] or row["next_run"],
+                    row["former_planned_at"] or row["planned_at"],
+                )
+                plan = (planned, planned_at, None, None)
+                if planned and planned_at > now:
+                    plan = (_replanned(_task(row), now, planned, planned_at), now, planned, planned_at)
+                connection.execute(
+                    "UPDATE tasks SET next_run = ?, planned_at = ?, former_run = ?, former_planned_at = ?,"
+                    " requested_at = min(requested_at, ?) WHERE number = ?",
+                    (*plan, now, row["number"]),
+                )
+
+    def due_by_requirements(self) -> dict[Requirements, list[str]]:
+        """The ids of the tasks that are due."""
+        sql = "SELECT requirements, json_group_array(number) FROM tasks WHERE due <= ? GROUP BY +requirements"
+        return {
+            msgspec.json.decode(requirements, type=Requirements): list(map(_id, msgspec.json.decode(numbers)))
+            for requirements, numbers in self._read(sql, self._clock())
+        }
+
+    def is_due(self, met: list[Requirements]) -> bool:
+        return bool(met and self._read(_NEXT_DUE, now=self._clock(), met=_json_texts(met)))
+
+    def claim(self, met: list[Requirements], runner: str) -> Task | None:
         """Take the task that has waited longest. One commit records its run and moves it on, so no other host can."""
         with self._database.transaction() as connection:
-            if not (row := connection.execute(_NEXT_DUE, (now,)).fetchone()):
+            now = self._clock()
+            if not (row := connection.execute(_NEXT_DUE, {"now": now, "met": _json_texts(met)}).fetchone()):
                 return None
             task = _task(row)
-            next_run = _following(task, now) if row["requested_at"] is None else task.next_run
+            if row["requested_at"] is None:
+                following = _following(task, now)
+                connection.execute(
+                    f"UPDATE tasks SET {_PLAN} WHERE number = ?", (following, following and now, task.number)
+                )
             connection.execute(
-                "UPDATE tasks SET next_run = ?, requested_at = NULL, last_run = ?, run_count = run_count + 1"
-                " WHERE number = ?",
-                (next_run, now, task.number),
+                "UPDATE tasks SET requested_at = NULL, last_run = ?, run_count = run_count + 1 WHERE number = ?",
+                (now, task.number),
             )
-            (run,) = connection.execute(
-                "INSERT INTO runs (task, runner, due, started) VALUES (?, ?, ?, ?) RETURNING number",
+            connection.execute(
+                "INSERT INTO runs (task, runner, due, started) VALUES (?, ?, ?, ?)",
                 (task.number, runner, row["due"], now),
-            ).fetchone()
+            )
             connection.execute(
                 "DELETE FROM runs WHERE number IN"
                 " (SELECT number FROM runs WHERE task = ? ORDER BY number DESC LIMIT -1 OFFSET ?)",
                 (task.number, _KEPT_RUNS),
             )
-        return run, task
+        return task
 
-    def under_way(self) -> dict[int, str]:
-        """Who has each unfinished run."""
-        return dict(map(tuple, self._read("SELECT number, runner FROM runs WHERE runner IS NOT NULL")))
+    def runners(self) -> list[str]:
+        """One for each unfinished run."""
+        return [runner for (runner,) in self._read("SELECT runner FROM runs WHERE runner IS NOT NULL")]
 
-    def finish(self, run: int, now: float, outcome: Outcome) -> None:
+    def finish(self, runner: str, outcome: Outcome) -> None:
         with self._database.transaction() as connection:
             connection.execute(
-                "UPDATE runs SET runner = NULL, finished = ?, status = ?, result = ?, error = ?"
-                " WHERE number = ? AND runner IS NOT NULL",
-                (now, *outcome, run),
+                "UPDATE runs SET runner = NULL, finished = ?, status = ?, result = ?, error = ? WHERE runner = ?",
+                (self._clock(), *outcome, runner),
             )
 
-    def _read(self, sql: str, *values: object) -> list[sqlite3.Row]:
-        return self._database.query(sql, values) if self._database.path.exists() else []
+    def _read(self, sql: str, *values: object, **named: object) -> list[sqlite3.Row]:
+        return self._database.query(sql, named or values) if self._database.path.exists() else []
 
     def _change(self, task: Task, statement: str, *values: object) -> None:
         with self._database.transaction() as connection:
@@ -198,8 +220,23 @@ def _following(task: Task, now: float) -> float | None:
         return None
 
 
+def _replanned(task: Task, now: float, next_run: float, planned_at: float) -> float:
+    try:
+        return task.schedule.after_clock_went_back(now, next_run, planned_at, task.last_run)
+    except CallError:  # Its next run reports this.
+        return next_run
+
+
+def _id(number: int) -> str:
+    return f"t{number:04}"
+
+
 def _json(value: object) -> str:
     return msgspec.json.encode(value, enc_hook=str).decode()
+
+
+def _json_texts(requirements: list[Requirements]) -> str:
+    return _json(list(map(_json, requirements)))
 
 
 def _rights(row: sqlite3.Row) -> Rights:
@@ -213,5 +250,9 @@ def _task(row: sqlite3.Row) -> Task:
         schedule=msgspec.json.decode(row["schedule"], type=Schedule),
         rights=_rights(row),
         platform_context=msgspec.json.decode(row["platform_context"]),
+        conditions=Conditions(
+            msgspec.json.decode(row["requirements"], type=Requirements),
+            msgspec.json.decode(row["setup"], type=LoopSetup),
+        ),
         **{key: row[key] for key in plain},
     )

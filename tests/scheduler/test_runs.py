@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from cellhost.testing.model import Refusal, tool_call
-from support import wait_until
+from support import cell_source, wait_until
 from support.tasks import add_witness, offered, prompt_of
 
 ALICE = {"platform": "telegram", "user_id": 1, "msg_id": "m1"}
@@ -179,11 +180,70 @@ def test_the_command_runs_tasks_and_a_kill_loses_none(home, model, gate, start):
     first.wait()
 
     second = start()
+    assert second.stdout.readline().endswith("t0001 hourly: started.\n")
     assert second.stdout.readline().endswith("t0001 hourly: ok. Done.\n")
     assert (statuses(), len(model.requests)) == (["ok", "interrupted"], 2)
     second.send_signal(signal.SIGTERM)
     assert second.wait(30) == 0
     assert not list(home.path.rglob("run-*.lock"))
+
+
+FORKING_HOST = """
+import os, sys
+from cellhost import Host
+
+host = Host(sys.argv[1], watch=False)
+host.start_background()
+sys.stdin.readline()
+if not (child := os.fork()):
+    print(host.call("scheduler", {"command": "history", "task_id": "t0001"})["runs"][0]["status"], flush=True)
+    if sys.argv[2] == "stays":
+        sys.stdin.read()
+    host.close()
+    sys.exit()
+os.waitpid(child, 0)
+print("left", flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("child", ["stays", "leaves"])
+def test_a_fork_neither_ends_its_parents_run_nor_keeps_a_killed_one_alive(open_scheduler, home, model, gate, child):
+    scheduler = open_scheduler(running=False)
+    scheduler("run_now", task_id=(task_id := scheduler.hourly()))
+    command = [sys.executable, "-c", FORKING_HOST, home.path, child]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
+        try:
+            wait_until(lambda: model.requests, 60)
+            print(file=parent.stdin, flush=True)
+            assert parent.stdout.readline() == "running\n"
+            assert child == "stays" or parent.stdout.readline() == "left\n"
+            assert [run["status"] for run in scheduler.runs(task_id)] == ["running"]
+        finally:
+            parent.kill()
+        assert [run["status"] for run in scheduler.finished(task_id)] == ["interrupted"]
+
+
+def test_tasks_run_after_the_state_is_deleted_under_the_host(scheduler, home):
+    scheduler.hourly()
+    shutil.rmtree(home.path / ".cellhost")
+    scheduler("run_now", task_id=(task_id := scheduler.hourly()))
+    assert scheduler.finished(task_id)[0]["status"] == "ok"
+
+
+def test_a_run_that_writes_a_cell_asks_nobody_at_the_host_to_install_for_it(open_scheduler, home, model):
+    asked = []
+    scheduler = open_scheduler(watch=True, approve=lambda approval: asked.append(approval) or False)
+    header = '# /// script\n# dependencies = ["absent-package"]\n# ///'
+    code = cell_source("needy", "def _cmd_go(self):\n    return {}", header)
+    model.add(tool_call("file", command="write", path="components/needy.py", content=code))
+    scheduler("run_now", task_id=(task_id := scheduler.hourly()))
+    scheduler.finished(task_id)
+    home.cell("later", "def _cmd_go(self):\n    return {}")
+    wait_until(lambda: "later" in scheduler.host.cells())  # The watcher has seen both saves.
+
+    assert "install needy" in json.dumps(model.results)
+    assert asked == []
 
 
 def test_the_command_says_when_the_scheduler_is_disabled(home):

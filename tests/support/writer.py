@@ -24,7 +24,7 @@ def write(host, agent, kind, name):
             return not is_failure(host.call("memory", {"command": "store", "title": name, "content": name + FILLER}))
         else:
             task = {"command": "create_interval", "name": name, "minutes": 60, "prompt": FILLER}
-            return not is_failure(host.call("scheduler", task))
+            return not is_failure(host.call("scheduler", task, platform_context={"user_id": name}))  # Each has a cap.
     except CellhostError:
         return False
     return True

@@ -6,8 +6,8 @@ from contextlib import suppress
 import click
 
 from cellhost.cli.hosting import open_host
+from cellhost.cli.output import echo
 from cellhost.errors import CellhostError, is_failure
-from cellhost.toolkit.display import printable
 
 
 @click.command("scheduler")
@@ -25,7 +25,7 @@ def command() -> None:
     with suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         host.start_background()
-        click.echo(f"Running the scheduled tasks of {host.home} ({tasks['count']} now). Ctrl-C stops.", err=True)
+        echo(f"Running the scheduled tasks of {host.home} ({tasks['count']} now). Ctrl-C stops.", err=True)
         threading.Event().wait()
 
 
@@ -36,4 +36,4 @@ class _Echo(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # Tasks go on when nobody reads.
-            click.echo(printable(self.format(record)))
+            echo(self.format(record).replace("\n", "\n    "))  # No line of an answer can pass for a record.
