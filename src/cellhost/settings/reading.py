@@ -4,6 +4,7 @@ import os
 import re
 import stat
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,7 +58,8 @@ def compose(text: str) -> yaml.Node | None:
         raise SettingsError(f"{FILE_NAME}: {str(error).splitlines()[0]}. Save it as UTF-8 text.") from None
     if not text.isascii() and re.search(_ODD_SPACE, text.removeprefix("\ufeff")):
         lines = _LINE_END.split(text)
-        for token in yaml.scan(text, _Loader):
+        tokens: Iterable[Any] = yaml.scan(text, _Loader)
+        for token in tokens:
             if getattr(token, "plain", False) and re.search(_MISPLACED_SPACE, token.value):
                 _refuse_odd_spaces(lines, range(token.start_mark.line, token.end_mark.line + 1))
     return node

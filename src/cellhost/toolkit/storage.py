@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib import import_module
 from inspect import GEN_SUSPENDED, getgeneratorstate
 from pathlib import Path
 from typing import Any, NoReturn
@@ -176,11 +177,15 @@ class _ForkGuard:
         self._lock = threading.RLock()
         self._databases: WeakSet[Database] = WeakSet()
         self._held: list[Database] = []
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._close_all, after_in_parent=self._release, after_in_child=self._in_child)
+        self._can_register = hasattr(os, "register_at_fork")
 
     def add(self, database: Database) -> None:
+        # An opener needs the locks of filelock and logging, whose handlers take them. The last registered runs first.
+        import_module("filelock")
         with self._lock:
+            if self._can_register:
+                self._can_register = False
+                os.register_at_fork(before=self._close_all, after_in_parent=self._release, after_in_child=self._reset)
             self._databases.add(database)
 
     def _close_all(self) -> None:
@@ -196,7 +201,7 @@ class _ForkGuard:
             self._held.pop()._lock.release()
         self._lock.release()
 
-    def _in_child(self) -> None:
+    def _reset(self) -> None:
         self._release()
         for database in self._databases:
             if database._connection:
