@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from mcp import Client
 
 from cellhost import Cancellation, Host, Progress, hookimpl
-from cellhost.calls import dispatcher
+from cellhost.calls import lookup
 from cellhost.cli import main
 from cellhost.mcp.server import HostServer
 from support import Home, mcp_upstream, wait_until
@@ -297,7 +297,7 @@ def test_a_slow_server_delays_nothing(home):
 
 
 def test_a_stuck_server_does_not_delay_a_fresh_hosts_call_to_a_healthy_one(home, monkeypatch):
-    monkeypatch.setattr(dispatcher, "_CONNECT_SECONDS", 1000)  # So that waiting for the wrong server never ends.
+    monkeypatch.setattr(lookup, "_CONNECT_SECONDS", 1000)  # So that waiting for the wrong server never ends.
     configure(home, others={"stuck": STUCK}, sandbox={"load_timeout": 1000, "timeout": 1000})
     host = home.host()
 
