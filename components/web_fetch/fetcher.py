@@ -11,7 +11,6 @@ from cachetools import LRUCache
 from httpx2 import URL
 
 from cellhost import Call, CallError, Image, __version__
-from cellhost.records.attachments import image_type
 from cellhost.toolkit.http import MAX_REDIRECTS, Http, HttpError, HttpResponse, web_url
 from cellhost.toolkit.parsing import Parser
 from cellhost.toolkit.pdf import is_pdf, read_pdf
@@ -121,11 +120,11 @@ class Fetcher:
             target = web_url(with_scheme(address))
             # The model's fragment mustn't come back in the result, as if the site had given it.
             response = self._get(target.copy_with(fragment=None), call)
-            is_image = image_type(response.content) not in (None, "image/svg+xml")
-            found = Extract() if is_image else self._read(response, target.fragment, whole_page, call)
+            image = _image_in(response.content)
+            found = Extract() if image else self._read(response, target.fragment, whole_page, call)
             if not found.forwards_to:
                 document = Document(response.url, found.title, found.text, self._options.page_chars, found.notes)
-                return Reader(document, url, whole_page, Image(response.content) if is_image else None)
+                return Reader(document, url, whole_page, image)
             address = found.forwards_to
         raise HttpError(f"{response.service} sent its reader on more than {MAX_REDIRECTS} times.")
 
@@ -160,3 +159,12 @@ class Fetcher:
 def _weight(reader: Reader) -> int:
     size = len(reader.image.data if reader.image else reader.document.text)
     return min(max(size, _KEPT_CHARACTERS // _KEPT_READERS), _KEPT_CHARACTERS)
+
+
+def _image_in(content: bytes) -> Image | None:
+    """An SVG is read as the text that it is."""
+    try:
+        image = Image(content)
+    except ValueError:
+        return None
+    return None if image.mime_type == "image/svg+xml" else image
