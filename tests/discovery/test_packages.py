@@ -55,11 +55,11 @@ def test_a_file_keeps_its_name_against_two_packages(home, venv):
 
 
 def test_two_sources_with_one_name_get_neither_rights_nor_config(home, venv):
-    home.settings("sandbox: {whitelist: [twin]}\ncells: {twin: {key: secret}}")
+    home.settings("sandbox: {whitelist: [twin]}\ncells: {twin: {colour: blue}}")
     body = "def _cmd_go(self): return dict(self.config)"
     home.write("components/twin.py", cell_source("one", body))
     host = venv.host(home)
-    assert host("[host.call('one'), host.cells()['one'].confined]") == [{"key": "secret"}, False]
+    assert host("[host.call('one'), host.cells()['one'].confined]") == [{"colour": "blue"}, False]
 
     venv.install("other", {"other.py": cell_source("two", body)}, "[cellhost.cells]\ntwin = other")
     host("host.reload()")

@@ -7,7 +7,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cellhost import CallError
+from cellhost import AgentLoop, CallError
+from cellhost.testing.model import ScriptedModel, tool_call
 from support import cell_source, wait_until
 from support.built_ins import only_built_ins
 from support.packages import build_wheel
@@ -130,6 +131,16 @@ def test_the_call_that_saves_a_cell_is_the_one_that_is_asked(home, approve, load
     home.cell("later", "def _cmd_go(self): ...")
     wait_until(lambda: "later" in host.cells())
     assert hosts_questions == []
+
+
+def test_a_loops_approver_is_asked_about_a_cell_that_its_model_writes(home):
+    source = cell_source("cell", VERSION, header("sample"))
+    script = [tool_call("file", command="write", path="components/cell.py", content=source), tool_call("cell"), "Done."]
+    host = home.host(watch=True, approve=lambda approval: False)
+    with ScriptedModel(*script) as model:
+        AgentLoop(host, "scripted", client=model.client(), approve=lambda approval: True).run("Go.")
+
+    assert model.results[-1] == {"result": "2.0"}
 
 
 def test_a_call_that_passes_leaves_the_question_to_the_host(home):

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from importlib.util import decode_source
 
 import msgspec
@@ -26,6 +27,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True):
     error: str | None = None
 
 
+@lru_cache(128)  # Each host of a process, and each of a model's changes, reads the same few files.
 def outline(path: str, content: bytes) -> Outline:
     """Outline the file at `path`, which is relative to the components folder."""
     if b"\0" in content:
