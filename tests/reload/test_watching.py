@@ -1,4 +1,5 @@
 import errno
+import multiprocessing
 import os
 import py_compile
 import random
@@ -382,3 +383,21 @@ def test_the_home_is_deleted_and_made_again(home, monkeypatch, caplog):
 
     wait_until(lambda: "notes" not in host.cells())
     assert "failed" not in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_keeps_the_version_and_the_last_good_source(home):
+    file = home.write("components/notes.py", notes(1))
+    host = home.host()
+    file.write_text("def (")
+    host.reload()
+    context = multiprocessing.get_context("fork")
+    seen = context.Queue()
+
+    def report():
+        with host:
+            seen.put((host.call("notes").get("result"), host.version))
+
+    (child := context.Process(target=report)).start()
+    assert seen.get(timeout=60) == (1, host.version)
+    child.join()
