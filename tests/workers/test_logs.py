@@ -4,6 +4,9 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
+from cellhost import hookimpl
 from support import Home, wait_until
 from support.workers import Rig
 
@@ -69,3 +72,40 @@ def test_a_cell_in_the_host_logs_to_its_own_hosts_file(home, tmp_path, caplog):
         assert heard(caplog) == [("WARNING", "only first")]
         rigs[0].run("for _ in range(100): self.logger.info('x' * 9999)")
         assert 0 < len(kept(first)) <= 256 << 10
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "whitelist"),
+    [
+        ("1 / 0", "(exception): ZeroDivisionError", []),
+        ("1 / 0", "(exception): ZeroDivisionError", ["cell"]),
+        ("os.abort()", "(crashed): The cell's worker was killed by SIGABRT", []),
+    ],
+)
+def test_a_failed_command_is_logged_with_its_place(forked, caplog, code, words, whitelist):
+    host = forked.start(whitelist=whitelist)
+    assert forked.call("echo")["error_type"] == "invalid_arguments"
+    forked.run(code)
+    [message] = [message for level, message in heard(caplog) if level == "ERROR"]
+    assert message.startswith(f"cell.run failed {words}")
+    assert "in _cmd_run" in message
+    assert words in kept(host)
+
+
+def test_a_secret_reaches_no_result_progress_hook_or_log(forked, caplog, monkeypatch):
+    caplog.set_level(logging.DEBUG, "cellhost")
+    monkeypatch.setenv("API_KEY", key := "k3y-Zq81xT0pLm44")
+    seen = []
+
+    class Sees:
+        @hookimpl
+        def cellhost_after_call(self, result):
+            seen.append(result)
+
+    forked.prepare(grants={"cell": {"env": ["API_KEY"]}})
+    host = forked.home.host(plugins=[Sees()])
+    for ending in ("value = key", "raise ValueError(key)", "os._exit(1)"):
+        code = f"key = os.environ['API_KEY']; print(key); self.report_progress(key); {ending}"
+        seen.append(host.call("cell", {"command": "run", "code": code}, on_progress=seen.append))
+    assert ["[redacted]" in str(item) for item in seen] == [True] * 9
+    assert key not in f"{seen}{caplog.text}{kept(host)}"
