@@ -249,3 +249,41 @@ def test_a_sandbox_that_fails_never_falls_back(home, plugins, settings, words):
     assert own_tools(host) == []
     assert (host.errors()[-1].stage, list(home.path.rglob("ran"))) == ("sandbox", [])
     assert words in host.errors()[-1].message
+
+
+def test_each_after_call_hook_gets_the_last_ones_result(home):
+    def marked(result, mark):
+        return result | {"marks": [*result.get("marks", []), mark]}
+
+    def plain(mark):
+        return type(mark, (), {"cellhost_after_call": hookimpl(lambda self, result: marked(result, mark))})
+
+    class ByArgument:
+        @hookimpl(wrapper=True)
+        def cellhost_after_call(self, result):
+            yield
+            return marked(result, "argument")
+
+    class ByYield:
+        @hookimpl(wrapper=True)
+        def cellhost_after_call(self):
+            return marked((yield), "yield")
+
+    class OldStyle:
+        @hookimpl(hookwrapper=True)
+        def cellhost_after_call(self):
+            outcome = yield
+            outcome.force_result(marked(outcome.get_result(), "old"))
+
+    class Fails:
+        @hookimpl
+        def cellhost_after_call(self, call):
+            assert call.command == "get"
+
+    home.cell("store", STORE)
+    host = home.host(plugins=[ByArgument, plain("last"), OldStyle, Fails, plain("first"), ByYield])
+    marks = ["first", "last", "argument", "old", "yield"]
+    assert host.call("store", {"command": "get", "key": ""}) == {"result": "get", "marks": marks}
+    failure = host.call("store", {"command": "delete", "key": ""})
+    assert ("result" in failure, failure["marks"]) == (False, marks[1:])
+    assert "Plugin Fails failed" in failure["error"]

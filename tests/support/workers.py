@@ -45,6 +45,12 @@ def _cmd_run(self, code: str):
     exec(code, scope)
     return scope.get("value")
 """
+WIRE = """
+frame = sys._getframe()
+while not hasattr(frame.f_locals.get("self"), "_channel"):
+    frame = frame.f_back
+wire, number = frame.f_locals["self"]._channel, frame.f_locals["number"]
+"""
 
 
 class Rig:

@@ -13,13 +13,8 @@ import pytest
 
 from cellhost import Cancellation
 from support import wait_until
+from support.workers import WIRE
 
-WIRE = """
-frame = sys._getframe()
-while not hasattr(frame.f_locals.get("self"), "_channel"):
-    frame = frame.f_back
-wire, number = frame.f_locals["self"]._channel, frame.f_locals["number"]
-"""
 SLEEPER = "subprocess.Popen(['sleep', '300'], pass_fds=[hold('child')])\n"
 
 

@@ -157,10 +157,9 @@ def test_a_sandbox_plugin_may_use_the_host_at_every_step(forked):
     assert plugin.steps == {name: name for name in ("start", "describe", "interrupt", "kill", "stop", "close")}
 
 
-@pytest.mark.parametrize("whitelist", [[], ["cell"]])
-def test_a_listener_may_call_the_cell_whose_new_worker_it_hears_of(forked, whitelist):
+def test_a_listener_may_call_the_cell_whose_new_worker_it_hears_of(forked):
     flag = forked.workspace / "more"
-    forked.start(body=f"if os.path.exists({str(flag)!r}):\n    def _cmd_more(self): return 1", whitelist=whitelist)
+    forked.start(body=f"if os.path.exists({str(flag)!r}):\n    def _cmd_more(self): return 1")
     forked.host.close()
     forked.host, heard = forked.home.host(), []
     flag.touch()

@@ -21,6 +21,7 @@ from cellhost.records.values import to_json
 from cellhost.sandbox.folders import FolderCheck
 from cellhost.sandbox.remote import RemoteWorker
 from cellhost.worker.channel import Channel, FrameTooLargeError
+from support.workers import WIRE
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=5),
@@ -110,6 +111,46 @@ def test_any_bytes_from_a_worker_give_a_result_or_a_call_error(forked):
                     assert struct.pack("<BI", 5, 1) in b"".join(parts)
 
     check()
+
+
+def shaped(**fields):
+    """Objects that are nearly right: each field is missing, fitting or anything."""
+    return st.fixed_dictionaries({}, optional={name: fitting | json_values for name, fitting in fields.items()})
+
+
+def test_no_answer_of_a_hostile_worker_harms_the_host_or_the_next_call(forked, caplog):
+    host, heard = forked.start(), []
+    words = st.text(max_size=8) | st.sampled_from(["/", "/\0", "\x1b[2J", "/etc/" + "a" * 5000, "PATH", "~x"])
+    grants = shaped(read=st.lists(words), write=st.lists(words), env=st.lists(words), network=st.booleans())
+    names = st.sampled_from(["error", "error_type", "success", "cancelled", "message", "self", "traceback"])
+    failures = st.builds(
+        lambda required, optional: required | optional,
+        st.fixed_dictionaries({"error_type": st.sampled_from(["denied", "exception", "timeout"]), "message": words}),
+        st.fixed_dictionaries(
+            {}, optional={"wanted": grants, "details": st.dictionaries(names, json_values), "traceback": words}
+        ),
+    )
+    progress = shaped(message=words, done=st.integers(), total=st.floats(allow_nan=False, allow_infinity=False))
+    lines = [b"\x1e[50,", b'"x"]', b"\n", b"Stack (most recent call first):\n", b'  File "/", line 0 in x\n', b"\xff"]
+
+    @settings(max_examples=150)
+    @given(st.lists(progress, max_size=2), failures, st.lists(st.sampled_from(lines) | st.binary(max_size=5)))
+    def check(reports, failure, output):
+        sent = [*((4, json.dumps(report)) for report in reports), (6, json.dumps(failure))]
+        code = (
+            f"{WIRE}os.write(2, {b''.join(output)!r})\n"
+            f"for kind, body in {sent!r}: wire.send(kind, number, body.encode())\n"
+            "wire.send = lambda *_: vars(wire).pop('send')"
+        )
+        result = host.call("cell", {"command": "run", "code": code}, on_progress=heard.append, approve=lambda _: False)
+        assert result["success"] is False
+        assert result["error_type"] in ("denied", "exception", "timeout", "crashed")
+        assert json.loads(json.dumps(result)) == result
+        assert forked.call("echo", value=1) == {"result": 1}
+
+    check()
+    assert heard
+    assert [record.getMessage() for record in caplog.records if record.name == "cellhost"] == []
 
 
 @given(json_values)
