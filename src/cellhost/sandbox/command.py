@@ -4,10 +4,9 @@ import contextlib
 import os
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
-import threading
+from functools import partial
 
 from cellhost.hookspecs import hookimpl
 from cellhost.records.policies import Policy
@@ -17,7 +16,7 @@ from cellhost.sandbox.folders import FolderCheck, given_paths, temp_folder
 from cellhost.sandbox.remote import RemoteWorker
 from cellhost.system import forks
 from cellhost.system.environment import python_command
-from cellhost.worker import guard
+from cellhost.system.process_group import ProcessGroup
 
 _TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP", "HOME", "USERPROFILE")
 
@@ -81,7 +80,6 @@ class _CommandWorker(RemoteWorker):
     def __init__(
         self, command: list[str], source: Source, policy: Policy, class_name: str | None, needs_temp: bool
     ) -> None:
-        self._host_pid = os.getpid()
         with forks.postponed, contextlib.ExitStack() as undo, contextlib.ExitStack() as theirs:
             self._wire = wire = undo.enter_context(contextlib.closing(_Wire()))
             output, their_output = os.pipe()
@@ -91,60 +89,33 @@ class _CommandWorker(RemoteWorker):
             if temp := tempfile.mkdtemp(prefix="cellhost-", dir=temp_folder()) if needs_temp else "":
                 undo.callback(os.rmdir, temp)
             folders = FolderCheck([*given_paths(source, policy), temp])
-            self._process = subprocess.Popen(
+            self._group = ProcessGroup(
                 command,
+                temp=temp,
+                on_exit=partial(wire.shut, socket.SHUT_RDWR),
                 stdin=wire.theirs[0],
                 stdout=wire.theirs[1],
                 stderr=their_output,
                 env=dict.fromkeys(_TEMP_VARIABLES if temp else (), temp) | policy.env,
                 cwd=policy.workspace if os.path.isdir(policy.workspace) else temp or None,
-                start_new_session=True,
             )
-            undo.callback(self._process.wait)
-            undo.callback(self._process.kill)
-            self._guard = subprocess.Popen(
-                [sys.executable, "-I", "-S", guard.__file__, str(self._process.pid), temp],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            assert self._guard.stdin
-            forks.withhold(wire.read_fd, output, self._guard.stdin.fileno())
+            forks.withhold(wire.read_fd, output)
             undo.pop_all()
         super().__init__(source, policy, class_name, (wire.read_fd, wire.write_fd, output), folders)
-        self._exited = threading.Event()
-        self._reaper = threading.Thread(target=self._reap, name=f"cellhost-reap-{source.name}", daemon=True)
-        self._reaper.start()
 
     def kill(self) -> None:
-        # Once it has ended, its id may be another's.
-        if self._process.returncode is None and os.getpid() == self._host_pid:
-            guard.end_processes(self._process.pid)
+        self._group.kill()
         self._wire.shut(socket.SHUT_RDWR)
 
     def interrupt(self) -> bool:
-        if sys.platform == "win32" or self._process.returncode is not None:
-            return False
-        with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGVTALRM)
-        return True
-
-    def _reap(self) -> None:
-        """Its children go with the worker, so none can hold its output open."""
-        self._process.wait()
-        guard.end_processes(self._process.pid)
-        self._wire.shut(socket.SHUT_RDWR)
-        self._exited.set()
-        self._guard.communicate(guard.ALREADY_ENDED)
+        return sys.platform != "win32" and self._group.signal(signal.SIGVTALRM)
 
     def _hang_up(self) -> None:
         self._wire.shut(socket.SHUT_WR)
 
     def _exit_status(self, seconds: float) -> int | None:
-        return self._process.returncode if self._exited.wait(seconds) else None
+        return self._group.wait(seconds)
 
     def _release(self) -> None:
-        if self._exited.is_set():
-            self._reaper.join()
+        self._group.join()
         self._wire.close()

@@ -1,6 +1,7 @@
 """A worker in another process, reached over a channel. Nothing that it sends is trusted."""
 
 import contextlib
+import os
 import select
 import signal
 from abc import abstractmethod
@@ -45,7 +46,13 @@ class RemoteWorker(Worker):
         self._boot = boot_message(source, policy, class_name)
         self._limits = policy.limits
         self._channel = Channel(fds[0], fds[1], max(int(policy.limits.result_mb * MEGABYTE), _MAX_DESCRIPTION_BYTES))
-        self._log = WorkerLog(source.name, policy.log_file, fds[2], policy.secrets)
+        try:
+            self._log = WorkerLog(source.name, policy.log_file, fds[2], policy.secrets)
+        except RuntimeError as error:
+            self.kill()
+            self.stop()
+            os.close(fds[2])
+            raise CallError("crashed", f"No worker could be started, so the command didn't run: {error}.") from None
         self._folders = folders
         self._sent: Call | None = None
         self._number = 0
