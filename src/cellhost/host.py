@@ -143,11 +143,12 @@ class Host:
 
     def call(self, tool: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Result:
         """Call a tool with a dict, or with the JSON text that a model wrote. A failure is a result."""
-        return self._services.dispatcher.run(self._new_call(tool, **options), arguments)
+        return (self._started or self._services).dispatcher.run(self._new_call(tool, **options), arguments)
 
     async def acall(self, tool: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Result:
         """`call` for asyncio. Cancelling it stops the command."""
-        return await self._services.dispatcher.arun(self._new_call(tool, **options), arguments)
+        dispatcher = (self._started or self._services).dispatcher
+        return await dispatcher.arun(self._new_call(tool, **options), arguments, options.get("cancellation"))
 
     def reload(self, paths: Iterable[str | os.PathLike[str]] | None = None) -> None:
         """Return once the registry matches the disk. `paths`, relative to the home, narrows what is read."""

@@ -25,12 +25,13 @@ class Approvals:
         self._known: tuple[Snapshot | None, tuple[str, ...], Doubts] = (None, (), {})
 
     def needed(self, tool: Tool, call: Call) -> Approval | None:
-        settings, doubt = self._settings.current, ""
-        if not needs_approval(tool.info, tool.commands[call.command], settings):
-            if not settings.require_approval:
-                return None
-            if not (doubt := self._doubts(settings.require_approval).get((call.tool, call.command), "")):
-                return None
+        settings, command = self._settings.current, tool.commands[call.command]
+        if not (settings.require_approval or command.needs_approval):
+            return None
+        is_named = needs_approval(tool.info, command, settings)
+        doubt = "" if is_named else self._doubts(settings.require_approval).get((call.tool, call.command), "")
+        if not (is_named or doubt):
+            return None
         name = f"{call.tool}.{call.command}"
         return Approval(
             kind="command",

@@ -14,7 +14,7 @@ from cellhost.calls.arguments import Arguments, read_arguments
 from cellhost.calls.context import ContextGuard
 from cellhost.calls.execution import Execution
 from cellhost.calls.help import help_for
-from cellhost.calls.lookup import bring_tool, find_tool
+from cellhost.calls.lookup import await_tool
 from cellhost.calls.waiting import Blocking, OnEventLoop, Waiter
 from cellhost.cell import CommandNotFoundError, clean_command_name
 from cellhost.errors import CallError, Result
@@ -54,27 +54,29 @@ class Dispatcher:
             result: Result = done.value
         return result
 
-    async def arun(self, call: Call, arguments: Arguments) -> Result:
+    async def arun(self, call: Call, arguments: Arguments, shared: Cancellation | None) -> Result:
+        """`shared` is the caller's token, if it gave one. Cancelling this task must stop this call alone."""
         await _let_others_run()
-        # Cancelling this task must stop this call alone, though its caller's token may be shared.
-        shared, call.cancellation = call.cancellation, Cancellation()
         try:
-            shared.add_callback(call.cancellation.cancel)
+            if shared:
+                call.cancellation = Cancellation()
+                shared.add_callback(call.cancellation.cancel)
             return await self._dispatch(call, arguments, self._on_event_loop)
         except BaseException:
             call.cancellation.cancel()
             raise
         finally:
-            shared.remove_callback(call.cancellation.cancel)
+            if shared:
+                shared.remove_callback(call.cancellation.cancel)
 
     async def _dispatch(self, call: Call, arguments: Arguments, waiter: Waiter) -> Result:
         tool = execution = None
         try:
             if call.on_progress:
                 call.on_progress = partial(self._tell_progress, call.on_progress)
-            if call.tool not in self._registry.snapshot.tools:
-                await bring_tool(self._registry, call, waiter)
-            tool = self._prepare(call, arguments)
+            if not (tool := self._registry.snapshot.tools.get(call.tool)) or call.allowed_tools is not None:
+                tool = await await_tool(self._registry, call, waiter)
+            self._prepare(tool, call, arguments)
             if (result := self._answer_early(tool, call)) is None:
                 execution = Execution(self._registry, self._approvals, self._context, tool, call, waiter)
                 try:
@@ -90,9 +92,8 @@ class Dispatcher:
             raise
         return self._finish(execution.tool if execution else tool, call, result)
 
-    def _prepare(self, call: Call, given: Arguments) -> Tool:
-        """Find the tool, and settle the call's command and arguments."""
-        tool = find_tool(self._registry, call)
+    def _prepare(self, tool: Tool, call: Call, given: Arguments) -> None:
+        """Settle the call's command and arguments."""
         arguments = read_arguments(given, self._settings.current.limits)
         for name in tool.reserved_names:
             arguments.pop(name, None)
@@ -100,7 +101,6 @@ class Dispatcher:
         if tool.info.unavailable and command != HELP:
             raise CallError("denied", tool.info.unavailable)
         call.arguments = tool.checker(command).checked(arguments) if command in tool.commands else arguments
-        return tool
 
     def _choose_command(self, tool: Tool, arguments: dict[str, object]) -> str:
         named = None if tool.takes_command else arguments.pop("command", None)
@@ -131,7 +131,6 @@ class Dispatcher:
         return self._mask(error.result)
 
     def _finish(self, tool: Tool | None, call: Call, result: Result) -> Result:
-        tool = tool or self._registry.snapshot.tools.get(call.tool)
         if tool and tool.info.load_error:
             result = result | {"load_error": tool.info.load_error}
         result = self._mask(result)

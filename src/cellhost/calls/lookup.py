@@ -12,14 +12,14 @@ from cellhost.registry.snapshot import Tool
 _CONNECT_SECONDS = 10
 
 
-async def bring_tool(registry: Registry, call: Call, waiter: Waiter) -> None:
+async def await_tool(registry: Registry, call: Call, waiter: Waiter) -> Tool:
     """A missing tool may come, once its source has started or a person has agreed to its packages."""
-    if call.allowed_tools is not None and call.tool not in call.allowed_tools:
-        return
-    if registry.may_bring(call.tool):
-        await waiter.step(call, partial(registry.wait_for_sources, _CONNECT_SECONDS, call.tool))
-    if registry.lacks_packages(call.tool):
-        await waiter.step(call, partial(registry.install_for, call))
+    if call.tool not in registry.snapshot.tools and (call.allowed_tools is None or call.tool in call.allowed_tools):
+        if registry.may_bring(call.tool):
+            await waiter.step(call, partial(registry.wait_for_sources, _CONNECT_SECONDS, call.tool))
+        if registry.lacks_packages(call.tool):
+            await waiter.step(call, partial(registry.install_for, call))
+    return find_tool(registry, call)
 
 
 def find_tool(registry: Registry, call: Call) -> Tool:

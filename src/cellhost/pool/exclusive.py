@@ -50,7 +50,8 @@ class ExclusiveCall(Place, QueuedCall):
     def run(self) -> Result:
         try:
             while True:
-                self.wait()
+                if self.error or not self.ready:
+                    self.wait()
                 if (result := self._ask(self._begin())) is not None:
                     return result
         finally:

@@ -45,6 +45,9 @@ class CellQueue:
         self._on_described = on_described
 
     def add(self, place: Place, first: bool = False) -> None:
+        if not self.waiting and (slot := self._idle_slot()):
+            place.slot, place.ready, slot.holder, slot.due = slot, True, place, math.inf
+            return
         self.waiting[place] = None
         if first:
             self.waiting.move_to_end(place, last=False)
@@ -52,7 +55,8 @@ class CellQueue:
 
     def release(self, place: Place) -> None:
         """Take a place out of the queue, or take its slot back."""
-        self.waiting.pop(place, None)
+        if self.waiting:
+            self.waiting.pop(place, None)
         if place.slot and place.slot.holder is place:
             self._rest(place.slot)
         if self.waiting:

@@ -12,12 +12,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from cellhost.errors import CallError, CellhostError, Result
+from cellhost.errors import CallError, CellhostError
 from cellhost.hookspecs import hookimpl
-from cellhost.records.calls import Call
 from cellhost.records.policies import Policy
 from cellhost.records.sources import Source
-from cellhost.records.specs import Description
 from cellhost.sandbox.base import Sandbox, Worker, make_folders
 from cellhost.sandbox.folders import FolderCheck, given_paths, temp_folder
 from cellhost.sandbox.remote import RemoteWorker
@@ -262,18 +260,6 @@ class _ForkedWorker(RemoteWorker):
         self._exit: Exit | None = None
         super().__init__(source, policy, class_name, (self._wire.fileno(), self._wire.fileno(), spare.log), folders)
 
-    def describe(self) -> Description:
-        try:
-            return super().describe()
-        except CallError as error:
-            raise self._explained(error) from None
-
-    def call(self, class_name: str, call: Call) -> Result:
-        try:
-            return super().call(class_name, call)
-        except CallError as error:
-            raise self._explained(error) from None
-
     def interrupt(self) -> bool:
         with contextlib.suppress(OSError):
             return self._control.send(INTERRUPT, socket.MSG_DONTWAIT) > 0
@@ -285,10 +271,8 @@ class _ForkedWorker(RemoteWorker):
         with contextlib.suppress(OSError):
             self._wire.shutdown(socket.SHUT_RDWR)
 
-    def _explained(self, error: CallError) -> CallError:
-        if self._exit and self._exit.reason:
-            return CallError("crashed", f"The cell's worker was killed. {self._exit.reason}", **error.details)
-        return error
+    def _why_killed(self) -> str:
+        return self._exit.reason if self._exit else ""
 
     def _hang_up(self) -> None:
         self._wire.shutdown(socket.SHUT_WR)

@@ -69,6 +69,10 @@ class RemoteWorker(Worker):
     def _release(self) -> None:
         """Close the descriptors."""
 
+    def _why_killed(self) -> str:
+        """The sandbox's own reason, in a sentence, once the exit status is known."""
+        return ""
+
     def describe(self) -> Description:
         try:
             self._channel.send(Kind.BOOT, 0, msgspec.json.encode(self._boot))
@@ -134,15 +138,17 @@ class RemoteWorker(Worker):
         status = None if garbled else self._exit_status(_EXIT_SECONDS)
         self.kill()
         if garbled:
-            cause = "sent something that isn't an answer, and was stopped"
+            cause = "sent something that isn't an answer, and was stopped."
+        elif reason := self._why_killed():
+            cause = f"was killed. {reason}"
         elif status is None:
-            cause = "was lost"
+            cause = "was lost."
         else:
-            cause = f"exited with status {status}" if status >= 0 else f"was killed by {_signal_name(-status)}"
+            cause = f"exited with status {status}." if status >= 0 else f"was killed by {_signal_name(-status)}."
         output, stack = split_stack(self._log.last_words(), self._boot)
         details = {"stderr": output.strip()[-_STDERR_CHARACTERS:], "traceback": stack}
         told = {key: text for key, text in details.items() if text}
-        raise CallError("crashed", f"The cell's worker {cause}.", **told) from None
+        raise CallError("crashed", f"The cell's worker {cause}", **told) from None
 
 
 def encode_request(class_name: str, call: Call) -> bytes:
