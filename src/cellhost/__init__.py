@@ -6,7 +6,7 @@ Names are imported on first use, so that a worker which wants `BaseCell` loads n
 import sys
 
 # `python -m cellhost` puts the current folder first on the import path, and any cell may have written to it.
-if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] in ("cellhost", "-mcellhost") and not sys.flags.safe_path:
+if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)].split("m")[-1] == "cellhost" and not sys.flags.safe_path:
     del sys.path[0]
 
 from importlib import import_module

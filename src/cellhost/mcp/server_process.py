@@ -3,9 +3,7 @@
 import contextlib
 import logging
 import os
-import signal
 import subprocess
-import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -15,13 +13,15 @@ from mcp import types
 from mcp.client.stdio import StdioServerParameters, get_default_environment
 from mcp.shared.message import SessionMessage
 
-from cellhost.mcp import TOO_LARGE, group_leader
+from cellhost.errors import CellhostError
+from cellhost.mcp import TOO_LARGE
 from cellhost.mcp.lines import LinePipes, Overlong, id_of
 from cellhost.records.policies import MEGABYTE
 from cellhost.sandbox.log import CellLog
-from cellhost.system import forks
+from cellhost.system.process_group import ProcessGroup
 
-_EXIT_SECONDS = 2 * group_leader.GRACE_SECONDS + 1
+_GRACE_SECONDS = 2
+_EXIT_SECONDS = 2 * _GRACE_SECONDS + 1
 _POLL_SECONDS = 0.01
 _LOGGED_BYTES = 1 << 16
 
@@ -29,21 +29,23 @@ _LOGGED_BYTES = 1 << 16
 @contextlib.asynccontextmanager
 async def run_server(server: StdioServerParameters, errors: int, log: CellLog, limit: int) -> AsyncIterator[Any]:
     """Give the streams that the SDK's client takes. `errors` is for the server's stderr."""
-    with forks.postponed:
-        process = subprocess.Popen(
-            [sys.executable, "-I", "-S", group_leader.__file__, server.command, *server.args],
+    try:
+        group = ProcessGroup(
+            [server.command, *server.args],
+            grace=_GRACE_SECONDS,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
             env=get_default_environment() | (server.env or {}),
             cwd=server.cwd,
             bufsize=0,
-            start_new_session=True,
         )
-        assert process.stdin
-        assert process.stdout
-        ends = process.stdout.fileno(), process.stdin.fileno()
-        forks.withhold(*ends)
+    except OSError as error:
+        raise CellhostError(f"Can't run {server.command!r}: {error.strerror}.") from None
+    to_server, from_server = group.process.stdin, group.process.stdout
+    assert to_server
+    assert from_server
+    ends = from_server.fileno(), to_server.fileno()
     try:
         for end in ends:
             os.set_blocking(end, False)
@@ -57,15 +59,12 @@ async def run_server(server: StdioServerParameters, errors: int, log: CellLog, l
                 yield incoming, outgoing
                 tasks.cancel_scope.cancel()
     finally:
-        with process, anyio.move_on_after(_EXIT_SECONDS, shield=True) as wait:
-            process.stdin.close()
-            try:
-                while process.poll() is None:
-                    process.stdout.read(MEGABYTE)  # A server that is stuck writing would never see its input end.
-                    await anyio.sleep(_POLL_SECONDS)
-            finally:
-                if wait.cancel_called and process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
+        with from_server, anyio.move_on_after(_EXIT_SECONDS, shield=True):
+            to_server.close()
+            group.let_go()
+            while group.wait(0) is None:
+                from_server.read(MEGABYTE)  # A server that is stuck writing would never see its input end.
+                await anyio.sleep(_POLL_SECONDS)
 
 
 async def _receive(pipes: LinePipes, limit: int, received: ObjectSendStream[SessionMessage], log: CellLog) -> None:
