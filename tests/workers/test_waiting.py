@@ -60,7 +60,9 @@ def test_a_call_that_is_reported_as_not_run_never_runs(forked):
     async def one(number):
         token = Cancellation()
         asyncio.get_running_loop().call_later(number * 0.0005, token.cancel)
-        return await host.acall("cell", {"command": "run", "code": f"note({number})"}, cancellation=token)
+        return await host.acall(
+            "cell", {"command": "run", "code": f"note({number}); time.sleep(9)"}, cancellation=token
+        )
 
     async def main():
         return await asyncio.gather(*map(one, range(200)))

@@ -10,7 +10,7 @@ from cellhost.system import deadlines
 
 Job = Callable[[], object]
 
-_IDLE_SECONDS = 30.0
+_IDLE_SECONDS = 5.0
 _RETRY_SECONDS = 0.1
 _log = logging.getLogger("cellhost")
 
