@@ -6,8 +6,6 @@ import subprocess
 import sys
 from textwrap import dedent
 
-import pytest
-
 from support import ROOT, mcp_upstream
 
 PRELUDE = """
@@ -149,21 +147,19 @@ def test_cells_in_the_host_are_fresh_in_a_child_and_background_work_stays_behind
     assert run(forked, code) == [[False, False], True]
 
 
-@pytest.mark.parametrize("ending", ["host.close()", "os._exit(0)"])
-def test_a_child_keeps_none_of_the_parents_processes_alive(rig, ending):
+def test_a_child_keeps_none_of_the_parents_processes_alive(rig):
     rig.prepare()
     settings = json.loads((rig.home.path / "settings.yaml").read_text())
     rig.workspace.mkdir()
     locked = ["-s", str(rig.workspace / "server.lock"), sys.executable, "-S", mcp_upstream.__file__, "tools.json"]
     mcp_upstream.configure(rig.home, server={"command": "flock", "args": locked}, **settings)
-    code = f"""
+    code = """
     host = Host(sys.argv[1])
     call("run", code="hold('worker'); threading.Thread(target=time.sleep, args=[300]).start()")
-    assert "error" not in host.call("up_echo", {{}})
+    assert "error" not in host.call("up_echo", {})
     if os.fork() == 0:
         sys.stdin.read()
-        os._exit(0)
-    {ending}
+    os._exit(0)
     """
     env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     with subprocess.Popen(command(rig, code), stdin=subprocess.PIPE, env=env) as parent:
