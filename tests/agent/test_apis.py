@@ -1,8 +1,12 @@
 """The two APIs of the openai package, the hook that chooses one, and conversations that move between them."""
 
+import asyncio
 import json
 import os
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import httpx2
@@ -15,7 +19,7 @@ from cellhost.agent import ModelError, Notice, ReasoningDelta, TextDelta, Usage
 from cellhost.models import Model, ToolCall
 from cellhost.testing.model import Chunks, Refusal, Reply, ScriptedModel, tool_call
 from support import ROOT
-from support.models import calls, says, sent, sent_text
+from support.models import calls, image_block, picture, says, sent, sent_text
 
 COUNT = tool_call("notes", command="count")
 
@@ -191,7 +195,10 @@ def test_a_failed_reply_is_asked_for_again_and_never_stored(loop, model, streame
         (Chunks([{"type": "response.output_text.delta", "delta": "a"}]), "ended early"),
         (Chunks([{"type": "error", "message": "Overloaded", "code": None}]), "no usable reply: Overloaded"),
         (Chunks([{"type": "response.completed", "response": {"output": 5}}]), "isn't a reply of the Responses API"),
-        (says("a", finish_reason="error"), "no usable reply"),
+        (
+            Chunks([{"type": "response.failed", "response": {"error": {"message": "Policy"}}}]),
+            "no usable reply: Policy",
+        ),
     ],
 )
 def test_an_unreadable_response_is_one_line_and_stores_nothing(loop, model, line, advice):
@@ -301,3 +308,48 @@ def test_the_user_is_told_when_the_server_has_cut_the_prompt(loop, model, share,
 
     model.add(counts)
     assert ["`model.context_tokens`" in text for text in loop().run("Hello").notices] == [True] * told
+
+
+def test_a_response_that_the_server_failed_at_is_asked_for_again(loop, model, streamed):
+    model.add(says(None, finish_reason="error"), "Whole.")
+    assert loop(api="responses").run("Go").text == "Whole."
+
+
+def test_a_server_that_wants_a_reply_after_each_result_gets_one(loop, model):
+    def mistral(request):
+        is_wrong = ("tool", "user") in pairwise(kinds(request))
+        return Refusal(400, "Unexpected role 'user' after role 'tool'") if is_wrong else "Fine."
+
+    model.add(tool_call("echo", value=image_block(picture())), *[mistral] * 3)
+    agent = loop()
+    agent.run("Look", session_id="s", max_steps=1)
+    assert [agent.run("Go on", session_id="s").text for _ in range(2)] == ["Fine."] * 2
+    assert model.images == [picture()]
+
+
+def test_no_blank_text_is_sent_back(loop, model):
+    asks = {"role": "assistant", "content": "\n\n", "tool_calls": [COUNT | {"id": "a"}]}
+    model.add("Fine.")
+    loop().run(
+        "Go", messages=[{"role": "user", "content": " "}, asks, {"role": "tool", "tool_call_id": "a", "content": ""}]
+    )
+    assert [message["content"] for message in sent(model.requests[0])[1:]] == ["(empty)", None, "(empty)", "Go"]
+
+
+def test_a_run_outlasts_another_event_loop_that_used_its_async_client(loop, model):
+    def slow(request):
+        return second_is_out.set() or (first_has_ended.wait(60) and "Second.")
+
+    async def first():
+        await agent.arun("a")
+        second = pool.submit(asyncio.run, agent.arun("b"))
+        await asyncio.to_thread(second_is_out.wait, 60)
+        return second
+
+    second_is_out, first_has_ended = threading.Event(), threading.Event()
+    model.add("First.", slow)
+    agent = loop(client=model.async_client(max_retries=0))
+    with ThreadPoolExecutor() as pool:
+        second = asyncio.run(first())
+        first_has_ended.set()
+        assert second.result().text == "Second."

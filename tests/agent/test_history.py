@@ -1,7 +1,9 @@
 """History that is given, history that outgrows a request, and history that a crash leaves."""
 
+import copy
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -51,7 +53,8 @@ def test_what_is_dropped_is_summarised_once_and_the_store_stays_whole(loop, mode
     assert 2 < len(summaries) == len(model.requests) - 30 < 8
     assert sum(new[: len(old)] != old for old, new in pairwise(histories)) == len(summaries)
     assert len(histories[-1]) - 2 + sum(event.messages for event in summaries) == 59
-    assert len(loop().conversations.messages("s")) == 60
+    assert events[-1].messages == loop().conversations.messages("s")
+    assert len(events[-1].messages) == 60
 
 
 def test_a_conversation_that_moves_to_a_small_model_is_summarised_in_a_few_requests(loop, model):
@@ -111,6 +114,21 @@ def test_a_rate_limit_is_no_overflow_and_a_prompt_that_cannot_fit_is_an_error(lo
         with pytest.raises(ModelError, match=reason):
             agent.run("b", session_id="s")
     assert agent.run("c", session_id="s").text == "Two."
+    assert [item["content"] for item in sent(model.requests[-1])[1:]] == ["a", "One.", "c"]
+
+
+def test_a_larger_budget_gets_back_what_a_smaller_one_had_summarised(loop, model):
+    model.add("x" * 3000, "Summary.", "Small.", "Large.")
+    loop().run("a", session_id="s")
+    loop(max_history_tokens=1000).run("b", session_id="s")
+    loop().run("c", session_id="s")
+    assert ["xxx" in sent_text(request) for request in model.requests[2:]] == [False, True]
+
+
+def test_a_prompt_over_the_budget_leaves_room_for_its_own_turn(loop, model):
+    model.add(*[COUNT] * 6, "Done.")
+    assert loop(max_history_tokens=1000).run("x" * 10_000).text == "Done."
+    assert len(model.results) == 6
 
 
 def test_results_that_together_overflow_the_model_are_cut(loop, model):
@@ -185,7 +203,9 @@ def test_a_stored_run_s_messages_are_the_conversation_up_to_its_end(loop, model)
     model.add("One.", "Two.", "Three.")
     agent = loop()
     _, second, _ = (agent.run(prompt, session_id="s") for prompt in "abc")
-    assert second.messages == agent.conversations.messages("s")[:4]
+    stored = agent.conversations.messages("s")
+    agent.conversations.delete("s")
+    assert second.messages == copy.copy(second).messages == pickle.loads(pickle.dumps(second)).messages == stored[:4]
 
 
 def test_a_given_history_is_not_summarised_again_at_each_run(loop, model):

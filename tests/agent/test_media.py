@@ -170,3 +170,19 @@ def test_a_run_without_a_session_can_read_its_long_result_until_it_ends(loop, mo
     result = loop(max_result_chars=1000).run("Go")
     assert "word word" in str(result.calls[1].result)
     assert not saved_path(model.results[0]).parent.exists()
+
+
+def test_a_request_with_too_many_bytes_loses_its_oldest_media(loop, model, api):
+    def small(request):
+        return Refusal(413) if len(model.images) > 1 else "Seen."
+
+    pictures = [picture(seed=seed) for seed in range(3)]
+    model.add([gives(image_block(data)) for data in pictures], small, small)
+    assert "too large" in loop().run("Look").notices[0]
+    assert (model.images, saved_path(model.results[0]).read_bytes()) == (pictures[2:], pictures[0])
+
+
+def test_a_model_that_cannot_see_is_soon_asked_without_images(loop, model):
+    lines = iter([*(gives(image_block(picture(seed=seed))) for seed in range(5)), "Done."])
+    model.add(*[lambda request: Refusal(400, "No images") if model.images else next(lines)] * 20)
+    assert (len(loop().run("Look").notices), len(model.requests)) == (1, 6 + 2)

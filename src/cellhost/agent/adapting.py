@@ -21,7 +21,6 @@ SAVED_MEDIA_PREFIX = "media-"
 
 _USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _STRICTEST_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral's.
-_EMPTY_REPLY = "(no reply)"
 
 
 class Omissions(NamedTuple):
@@ -40,16 +39,17 @@ class Adapter:
         self._shows_media = shows_media
         self._files = files
         self._tell = tell
-        self._native_refusals = 0
+        self._native_refusals = self._media_refusals = 0
         self._adapted: dict[tuple[int, bool, bool], tuple[Message, Message]] = {}
         """Each is kept with its original, whose `id` can then not be reused."""
 
     def adapt(self, messages: Sequence[Message], omissions: Omissions) -> list[Message]:
         native, media = omissions
-        never_native = self._native_refusals > 1  # Twice shows that the server refuses its own fields.
+        # Twice shows that the fault is in no one message: the server refuses its own fields, or the model can't see.
+        never_native, never_media = self._native_refusals > 1, self._media_refusals > 1
         adapted = []
         for message in messages:
-            key = (number := id(message), never_native or number in native, number in media)
+            key = (number := id(message), never_native or number in native, never_media or number in media)
             if key not in self._adapted:
                 self._adapted[key] = (message, self._adapt(message, *key[1:]))
             adapted.append(self._adapted[key][1])
@@ -61,7 +61,7 @@ class Adapter:
         sent = self.adapt(messages, self.omissions)
         is_particular = any(item.native or (item.calls and item.origin != self._model.origin) for item in sent)
         plain = [native.union(map(id, messages))] * (is_particular and self._native_refusals < 2)
-        holders = [id(message) for message, shown in zip(messages, sent, strict=True) if _has_media(shown)]
+        holders = self._media_holders(messages)
         fewer = [media.union(some) for some in (holders[:-1], holders) if some]
         for_native, for_media = [Omissions(ids, media) for ids in plain], [Omissions(native, ids) for ids in fewer]
         yield from for_media + for_native if media_first else for_native + for_media
@@ -71,12 +71,26 @@ class Adapter:
         """The server took the messages with these, so later requests have them too."""
         self._native_refusals += omissions.native != self.omissions.native
         if omissions.media != self.omissions.media:
-            self._tell(f"The model got notes in place of media, since the server refused it: {reason}")
+            if not self._media_refusals:
+                self._tell(f"The model got notes in place of media, since the server refused it: {reason}")
+            self._media_refusals += 1
         self.omissions = omissions
 
+    def omit_older_media(self, messages: Sequence[Message], reason: str) -> bool:
+        """For a request that is too large. Says whether there was any to leave out."""
+        if holders := self._media_holders(messages):
+            older = holders[: (len(holders) + 1) // 2]
+            self.omissions = self.omissions._replace(media=self.omissions.media.union(older))
+            self._tell(f"The model got notes in place of some media, since the request was too large: {reason}")
+        return bool(holders)
+
+    def _media_holders(self, messages: Sequence[Message]) -> list[int]:
+        sent = self.adapt(messages, self.omissions)
+        return [id(message) for message, shown in zip(messages, sent, strict=True) if _has_media(shown)]
+
     def _adapt(self, message: Message, is_plain: bool, hides_media: bool) -> Message:
-        if message.role == "assistant" and not (message.calls or message.text.strip()):
-            return Message("assistant", _EMPTY_REPLY)  # Several providers refuse an empty one.
+        if message.content is not None or not message.calls:
+            message = _without_blank_text(message)
         if isinstance(message.content, tuple):
             parts = tuple(self._part(part, hides_media) for part in message.content)
             message = replace(message, content=parts)
@@ -114,6 +128,15 @@ class Adapter:
         if (size := pixel_size(media)) and max(size) > limits.max_pixels_a_side:
             return f"at {size[0]} x {size[1]} it is over the model's limit of {limits.max_pixels_a_side} pixels a side"
         return None
+
+
+def _without_blank_text(message: Message) -> Message:
+    """Several providers refuse it."""
+    if message.text.strip() or _has_media(message):
+        return message
+    if message.calls:
+        return replace(message, content=None)
+    return replace(message, content="(no reply)" if message.role == "assistant" else "(empty)", native=None)
 
 
 def _has_media(message: Message) -> bool:

@@ -70,5 +70,9 @@ class AnswerTool:
             raise CallError("invalid_arguments", "That reply is no answer of the required form.") from None
         if self._is_record and not isinstance(data, dict):
             raise CallError("invalid_arguments", "The answer must be an object.")
-        is_arguments = self._is_record or (isinstance(data, dict) and data.keys() == {_WRAPPER})
-        return self.from_arguments(data if is_arguments else {_WRAPPER: data})
+        if self._is_record:
+            return self.from_arguments(data)
+        is_wrapped = (
+            isinstance(data, dict) and data.keys() == {_WRAPPER} and not self._checker.accepts({_WRAPPER: data})
+        )
+        return self.from_arguments(data if is_wrapped else {_WRAPPER: data})

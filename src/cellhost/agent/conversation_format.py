@@ -26,7 +26,7 @@ _OWNER = "session_id TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE"
 _MESSAGES = (
     f"CREATE TABLE messages (id INTEGER PRIMARY KEY AUTOINCREMENT, {_OWNER}, turn INTEGER, time REAL, body BLOB)",
     "CREATE INDEX messages_in_order ON messages (session_id, turn, id)",
-    f"CREATE TABLE summaries ({_OWNER} PRIMARY KEY, last_turn INTEGER, last_id INTEGER, text TEXT NOT NULL)",
+    f"CREATE TABLE summaries ({_OWNER} PRIMARY KEY, last_turn INTEGER, last_id INTEGER, text TEXT, made_for TEXT)",
     "CREATE TABLE media (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
     f"CREATE TABLE media_uses ({_OWNER}, digest TEXT NOT NULL, PRIMARY KEY (session_id, digest))",
     "CREATE INDEX media_uses_by_digest ON media_uses (digest)",

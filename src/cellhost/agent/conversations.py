@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from cellhost.agent import conversation_format as stored
 from cellhost.agent.history import History, Step, steps_of
-from cellhost.errors import shorten
+from cellhost.agent.tokens import BYTES_PER_TOKEN
+from cellhost.errors import CellhostError, shorten
 from cellhost.models.chat_format import to_chat, with_attachments
 from cellhost.models.messages import Message
 from cellhost.settings.model import Settings
@@ -84,15 +85,28 @@ class StoredTurn:
         self._prompt = prompt
         self._turn: int | None = None
         self._result_rows: dict[str, int] = {}
+        self._purpose = ""
+        self._earlier: list[Message] | None = None
+        """The turns before this one, if all were read."""
+        self._added: dict[int, Message] = {}
 
-    def load(self) -> History:
-        """The conversation's summary and all that follows it, and then the prompt."""
+    def load(self, origin: str, budget: int) -> History:
+        """The conversation's summary and all that follows it, and then the prompt.
+
+        A summary that was made for another model or budget is passed over if the whole conversation may fit this one.
+        """
+        self._purpose = f"{origin} {budget}"
         with self._database.transaction() as connection:
-            query = "SELECT text, last_turn, last_id FROM summaries WHERE session_id = ?"
-            summary, turn, last = connection.execute(query, (self._session_id,)).fetchone() or ("", 0, 0)
+            query = (
+                "SELECT text, last_turn, last_id FROM summaries WHERE session_id = :id AND (made_for = :purpose "
+                "OR (SELECT sum(length(body)) FROM messages WHERE session_id = :id) > :bytes)"
+            )
+            values = {"id": self._session_id, "purpose": self._purpose, "bytes": budget * BYTES_PER_TOKEN}
+            summary, turn, last = connection.execute(query, values).fetchone() or ("", 0, 0)
             rows = _read(connection, self._session_id, "(turn, id) > (?, ?)", turn, last)
             if rows and not rows[0][1]:
                 rows[:0] = _read(connection, self._session_id, "turn = ? AND id = turn", turn)
+        self._earlier = None if summary else [message for message, _, _ in rows]
         return History([*steps_of(rows), Step([self._prompt], is_prompt=True)], summary)
 
     def add(self, messages: Sequence[Message]) -> tuple[int, int]:
@@ -112,20 +126,25 @@ class StoredTurn:
             if not (self._turn and self._has(connection, self._turn)):
                 self._turn = stored.insert(connection, session_id, None, self._masked(self._prompt))
             numbers = [stored.insert(connection, session_id, self._turn, self._masked(message)) for message in messages]
+        self._added |= zip(numbers, messages, strict=True)
         self._result_rows = {message.call_id: number for message, number in zip(messages, numbers, strict=True)}
         return self._turn, numbers[-1]
 
     def replace_result(self, message: Message) -> None:
         """Change the result of a call in the step that was added last."""
         with self._database.transaction() as connection:
-            if self._has(connection, number := self._result_rows[message.call_id]):
+            self._added[number := self._result_rows[message.call_id]] = message
+            if self._has(connection, number):
                 stored.update(connection, self._session_id, number, message)
 
     def keep_summary(self, text: str, position: tuple[int, int]) -> None:
         masked = self._secrets.mask(text)
         with self._database.transaction() as connection:
             if self._has(connection, position[1]):
-                connection.execute("REPLACE INTO summaries VALUES (?, ?, ?, ?)", (self._session_id, *position, masked))
+                connection.execute(
+                    "REPLACE INTO summaries VALUES (?, ?, ?, ?, ?)",
+                    (self._session_id, *position, masked, self._purpose),
+                )
 
     def user_prompts(self) -> list[str]:
         rows = self._database.query(_READ.format("id = turn"), (self._session_id,))
@@ -134,10 +153,14 @@ class StoredTurn:
         return [text for origin, text in prompts if not origin]
 
     def whole(self) -> list[Message]:
-        """The conversation up to the end of this turn."""
-        with self._database.transaction() as connection:
-            rows = _read(connection, self._session_id, "turn <= coalesce(?, turn)", self._turn)
-        return [message for message, _, _ in rows]
+        """The conversation up to the end of this turn. What a summary stood for is read only now."""
+        earlier = self._earlier
+        if earlier is None:
+            with self._database.transaction() as connection:
+                rows = _read(connection, self._session_id, "turn < coalesce(?, turn + 1)", self._turn)
+            if not (earlier := [message for message, _, _ in rows]):
+                raise CellhostError("The conversation has been deleted. Read `result.messages` before you delete it.")
+        return [*earlier, *([self._prompt] if self._added else []), *self._added.values()]
 
     def _masked(self, message: Message) -> Message:
         """A user may paste a key, and a model repeat it. Results come masked."""

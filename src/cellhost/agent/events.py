@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from cellhost.errors import Result
 from cellhost.models.chat_format import to_chat, with_attachments
@@ -105,6 +106,18 @@ class RunResult(Struct, frozen=True, kw_only=True, tag="run_result", dict=True):
     def with_details(self, output: Any, read_messages: Callable[[], list[Message]]) -> Self:
         vars(self).update(_output=output, _read_messages=read_messages)
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_result, (asdict(self), self.output, self.messages)
+
+    def __copy__(self) -> "RunResult":
+        return _restore_result(asdict(self), self.output, self.messages)
+
+
+def _restore_result(fields: dict[str, Any], output: Any, messages: list[dict[str, Any]]) -> RunResult:
+    result = RunResult(**fields)
+    vars(result).update(_output=output, messages=messages)
+    return result
 
 
 Event = (

@@ -73,9 +73,9 @@ class GivenTurn:
         self._added = [prompt] if prompt else []
         self._summaries = summaries
 
-    def load(self) -> History:
+    def load(self, origin: str, budget: int) -> History:
         given = self._given[len(self.instructions) :]
-        digests = [*accumulate(given, _with_message, initial="")][1:]
+        digests = [*accumulate(given, _with_message, initial=f"{origin} {budget}")][1:]
         steps = steps_of((item, item.role == "user", key) for item, key in zip(given, digests, strict=True))
         history = History([*steps, *(Step([prompt], is_prompt=True) for prompt in self._added)])
         for end in reversed(range(1, min(len(steps) + 1, len(history.steps)))):

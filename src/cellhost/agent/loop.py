@@ -128,6 +128,8 @@ class AgentLoop:
         self._user_text: Callable[[], str] | None = parent.user_text if parent else None
         self._user_text = self._user_text if user_text is None else lambda: user_text
         self._account: Account | None = parent._account if parent else None
+        self._event_loop: AbstractEventLoop | None = parent._event_loop if parent else None
+        """That of the outermost run, where an async client's connections are."""
         self._catalogs: dict[tuple[object, ...], Catalog] = {}
         self._checked_tools: set[frozenset[str]] = set()
         self._summaries: dict[str, str] = {}
@@ -157,14 +159,14 @@ class AgentLoop:
     def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> RunResult:
         """Go on until the model answers or a limit is reached. Raises `ModelError` if the model can't be asked."""
         run = self._new_run(prompt, options)
-        run.waiter.blocked_loop = _running_loop()
+        run.waiter.blocks_a_loop = _is_on_event_loop()
         run.waiter.inline = not (options.get("cancellation") or self._caller)
         return self._finish(run, options, None, stream=False)
 
     def stream(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
         """`run`, as events that end with its result. Closing the generator cancels the run."""
         run = self._new_run(prompt, options)
-        run.waiter.blocked_loop = _running_loop()
+        run.waiter.blocks_a_loop = _is_on_event_loop()
         events: SimpleQueue[Event | Future[RunResult]] = SimpleQueue()
         running = waiting.start(lambda: self._finish(run, options, events.put, stream=True))
         running.add_done_callback(events.put)
@@ -190,8 +192,7 @@ class AgentLoop:
     async def _events(self, prompt: Prompt | None, options: RunOptions, stream: bool) -> AsyncGenerator[Event, None]:
         import asyncio
 
-        run = self._new_run(prompt, options)
-        run.waiter.event_loop = loop = asyncio.get_running_loop()
+        run = self._new_run(prompt, options, loop := asyncio.get_running_loop())
         events: asyncio.Queue[Event | Future[RunResult]] = asyncio.Queue()
 
         def put(event: Event | Future[RunResult]) -> None:
@@ -225,10 +226,11 @@ class AgentLoop:
             except msgspec.ValidationError as error:
                 raise CellhostError(f"An option of the agent loop is wrong: {str(error).replace('$.', '')}.") from None
 
-    def _new_run(self, prompt: Prompt | None, options: RunOptions) -> Run:
+    def _new_run(self, prompt: Prompt | None, options: RunOptions, loop: "AbstractEventLoop | None" = None) -> Run:
         _check_keywords("A run", options, RunOptions)
         agent = copy(self)
         agent._configure(options.get("model"), options)
+        agent._event_loop = self._event_loop or loop
         agent.run_id = self.run_id or os.urandom(16).hex()
         turn = agent._open_turn(prompt, options.get("session_id"), options.get("messages"))
         agent._user_text = self._user_text or (lambda: "\n".join([agent.system_prompt or "", *turn.user_prompts()]))
@@ -293,11 +295,11 @@ def _prompt_message(prompt: object, origin: str) -> Message:
     return Message("user", content, time=time.time(), origin=origin)
 
 
-def _running_loop() -> "AbstractEventLoop | None":
-    if asyncio := sys.modules.get("asyncio"):
-        with suppress(RuntimeError):
-            return asyncio.get_running_loop()  # type: ignore[no-any-return]
-    return None
+def _is_on_event_loop() -> bool:
+    try:
+        return bool(sys.modules["asyncio"].get_running_loop())
+    except (KeyError, AttributeError, RuntimeError):
+        return False
 
 
 def _is_name(text: object) -> bool:

@@ -65,6 +65,7 @@ class Run:
         answer_tool: AnswerTool | None,
     ) -> None:
         self.waiter = Waiter()
+        self.waiter.event_loop = agent._event_loop
         self.cancellation = self.waiter.cancellation
         self._agent = agent
         self._host = agent.host
@@ -84,8 +85,8 @@ class Run:
         self._catalog = agent._catalog(answer_tool is not None)
         self._files = SavedFiles(self._host.settings, self._call_options["session_id"], agent.run_id)
         self._account = agent._account = Account(agent.settings.max_total_tokens, agent._account)
-        adapter = Adapter(self._model, agent.settings.media, self._files, self._tell)
-        self._requester = Requester(self._model, adapter, self._account, self.waiter, self._tell, self._report)
+        self._adapter = Adapter(self._model, agent.settings.media, self._files, self._tell)
+        self._requester = Requester(self._model, self._adapter, self._account, self.waiter, self._tell, self._report)
         self._emit: Emit = lambda event: None
         self._history = History()
         self._recent_tools: list[str] = []
@@ -126,7 +127,7 @@ class Run:
         forced = self._agent.settings.options.get("stream") if forced is None else forced
         for doubt in self._agent._check_tools():
             self._tell(doubt)
-        self._history = history = self._turn.load()
+        self._history = history = self._turn.load(self._model.origin, self._budget.history_tokens)
         self._recent_tools = list(history.tools_called.values())
         self._request_text = history.messages[-1].text
         summarize = partial(self._ask_aside, bool(forced))
@@ -161,9 +162,10 @@ class Run:
             response = self._requester.ask(self._system(), self._history.messages, tools, stream, self._new_response)
         except ModelError as error:
             self._response = None
-            if is_overflow(error) and shrinker.halve():
+            if is_overflow(error) and self._make_room(error, shrinker):
                 return None
             raise
+        shrinker.keep_summary()
         self._steps += 1
         self._text, self._response = response.text, None
         calls = read_calls(response, self._history.tools_called, self._host.settings.limits)
@@ -182,6 +184,12 @@ class Run:
             return None
         self._record(reply)
         return _stop_reason(response)
+
+    def _make_room(self, error: ModelError, shrinker: Shrinker) -> bool:
+        """A 413 counts bytes, which are mostly media's. Any other overflow counts tokens."""
+        omit_media = partial(self._adapter.omit_older_media, self._history.messages, str(error))
+        ways: list[Callable[[], bool]] = [shrinker.halve, omit_media]
+        return any(way() for way in (reversed(ways) if error.status == 413 else ways))
 
     def _take_answer(
         self, tool: AnswerTool, response: ModelResponse, reply: Message, calls: list[RequestedCall]

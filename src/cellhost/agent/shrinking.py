@@ -38,10 +38,20 @@ class Shrinker:
         self._ask = ask
         self._keep = keep
         self._emit = emit
+        self._unkept: tuple[str, object] | None = None
 
     def fit_budget(self) -> bool:
         """Say whether anything went. Half goes at a time, so that most requests still hit the prompt cache."""
-        return self._history.tokens > self._budget and self._summarize(self._history.oldest(self._budget // 2))
+        prompt = next((step.tokens for step in reversed(self._history.steps) if step.is_prompt), 0)
+        excess = max(prompt - self._budget // 2, 0)  # A long prompt can't go, and mustn't crowd out its own turn.
+        is_over = self._history.tokens - excess > self._budget
+        return is_over and self._summarize(self._history.oldest(self._budget // 2 + excess))
+
+    def keep_summary(self) -> None:
+        """Store the latest, now that a request has worked with it. If none does, the history wasn't the cause."""
+        if self._unkept:
+            self._keep(*self._unkept)
+            self._unkept = None
 
     def halve(self) -> bool:
         """For a model that found the request too long. Says whether anything could go."""
@@ -59,7 +69,7 @@ class Shrinker:
                 text = summaries.transcript(text, left, size)  # Excerpts aren't stored, so a later run asks again.
                 break
             text, left = summary, left[len(portion) :]
-            self._keep(summary, portion[-1].position)
+            self._unkept = (summary, portion[-1].position)
         self._history.replace(steps, text)
         self._emit(HistorySummarized(sum(len(step.messages) for step in steps), text, by_model=not left))
         return True

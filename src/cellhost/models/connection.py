@@ -5,6 +5,9 @@ the client's credentials, timeouts and retries.
 """
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -23,8 +26,36 @@ _RETRIES = 4
 _KEEPALIVE_SECONDS = 5
 _MAX_IDLE_CONNECTIONS = 100
 _CLOSE = {"Connection": "close"}
-_LOOPS: WeakKeyDictionary[openai.AsyncOpenAI, asyncio.AbstractEventLoop] = WeakKeyDictionary()
-"""The event loop on which each async client keeps its connections. Loops and hosts may share a client."""
+
+
+class _KeptConnections:
+    """An async client's connections belong to the event loop that opened them, and fail on any other.
+
+    So the first loop keeps them only until a run comes from elsewhere. From then on each request has its own.
+    """
+
+    def __init__(self) -> None:
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.is_shared = False
+        self._requests: set[object] = set()
+        self._expiry = 0.0
+
+    @property
+    def may_exist(self) -> bool:
+        return bool(self._requests) or monotonic() < self._expiry
+
+    @contextmanager
+    def used(self) -> Iterator[None]:
+        self._requests.add(request := object())
+        try:
+            yield
+        finally:
+            self._expiry = monotonic() + _KEEPALIVE_SECONDS
+            self._requests.remove(request)
+
+
+_KEPT: WeakKeyDictionary[openai.AsyncOpenAI, _KeptConnections] = WeakKeyDictionary()
+"""By client, since loops and hosts may share one."""
 
 
 class Reader(Protocol):
@@ -64,11 +95,16 @@ def post(client: Client, request: dict[str, Any], reader: Reader, waiter: Waiter
     """`request` has keywords of the client's `post`."""
     if isinstance(client, openai.OpenAI):
         return waiter.run(lambda: _post(client, request, reader, waiter))
-    loop = _event_loop_for(client, waiter)
-    if loop is None:  # A kept connection would outlive this request's event loop.
-        options = request["options"]
-        request = request | {"options": options | {"headers": {**(options.get("headers") or {}), **_CLOSE}}}
-    waiter.run_async(_post_async(client, request, reader), loop)
+    loop, kept = waiter.event_loop, _KEPT.setdefault(client, _KeptConnections())
+    kept.loop = kept.loop or loop
+    kept.is_shared |= loop is not kept.loop
+    if loop and loop.is_running() and not kept.is_shared:
+        with kept.used():
+            return waiter.run_async(_post_async(client, request, reader), loop)
+    if waiter.blocks_a_loop or (kept.may_exist and loop is not kept.loop):
+        waiter.run_async(_use_up_idle_connections(client), loop)
+    options = request["options"] | {"headers": {**(request["options"].get("headers") or {}), **_CLOSE}}
+    waiter.run_async(_post_async(client, request | {"options": options}, reader), loop)
 
 
 def model_names(client: Client, waiter: Waiter) -> list[str]:
@@ -77,7 +113,7 @@ def model_names(client: Client, waiter: Waiter) -> list[str]:
         if isinstance(client, openai.OpenAI):
             response = waiter.run(lambda: _get_models(client))
         else:
-            response = waiter.run_async(_get_models(client), _event_loop_for(client, waiter))
+            response = waiter.run_async(_get_models(client), waiter.event_loop)
         models = sorted(response.json()["data"], key=lambda model: -(model.get("created") or 0))
         return [str(model["id"]) for model in models]
     except (openai.APIError, ValueError, LookupError, TypeError, AttributeError):
@@ -94,23 +130,10 @@ def _get_models(client: Client) -> Any:
     return client.get("/models", cast_to=httpx2.Response, options=options)
 
 
-def _event_loop_for(client: openai.AsyncOpenAI, waiter: Waiter) -> asyncio.AbstractEventLoop | None:
-    """The loop that has the client's connections if it is running, else the run's own, else None."""
-    known = _LOOPS.get(client)
-    if known and known.is_running() and known is not waiter.blocked_loop:
-        return known
-    if known or waiter.blocked_loop:
-        waiter.run_async(_use_up_idle_connections(client), None)
-        _LOOPS.pop(client, None)
-    if waiter.event_loop and waiter.event_loop.is_running():
-        return _LOOPS.setdefault(client, waiter.event_loop)
-    return None
-
-
 async def _use_up_idle_connections(client: openai.AsyncOpenAI) -> None:
-    """A connection of a blocked or closed event loop would lose a request, so harmless ones go first.
+    """A connection of another event loop would lose a request, so harmless ones go first.
 
-    One on a closed loop fails at once. One on a blocked loop times out, and by then the pool has dropped the rest.
+    One on a closed loop fails at once. Any other may time out, and by then the pool has dropped the rest.
     """
     for _ in range(_MAX_IDLE_CONNECTIONS):
         try:

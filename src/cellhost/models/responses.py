@@ -10,7 +10,8 @@ from cellhost.models.openai_model import OpenAIModel
 from cellhost.models.responses_reader import ResponsesReader
 from cellhost.models.waiting import Waiter
 
-_ASK_FOR_REASONING = b',"include":["reasoning.encrypted_content"]'
+_REASONING = "reasoning.encrypted_content"
+_ASK_FOR_REASONING = b',"include":["%b"]' % _REASONING.encode()
 _MOVED_OPTIONS = {
     "max_tokens": ("max_output_tokens",),
     "max_completion_tokens": ("max_output_tokens",),
@@ -19,6 +20,7 @@ _MOVED_OPTIONS = {
     "verbosity": ("text", "verbosity"),
 }
 _CHAT_ONLY_OPTIONS = {"frequency_penalty", "logit_bias", "logprobs", "n", "presence_penalty", "seed", "stop"}
+_CHAT_ONLY_OPTIONS |= {"audio", "function_call", "functions", "modalities", "prediction", "web_search_options"}
 _STATEFUL_OPTIONS = {"background", "conversation", "previous_response_id"}
 
 
@@ -31,6 +33,8 @@ class ResponsesModel(OpenAIModel):
         """Options that Chat Completions spells differently are taken in either spelling."""
         self._asks_for_reasoning = "include" not in given
         fields = {key: value for key, value in given.items() if value is not None}
+        if fields.get("include"):
+            fields["include"] = list(dict.fromkeys([*fields["include"], _REASONING]))
         if lacking := sorted(fields.keys() & _CHAT_ONLY_OPTIONS):
             raise CellhostError(
                 f"The Responses API has no option `{lacking[0]}`. Take it out, or set `model.api` to `chat`."
@@ -97,5 +101,6 @@ def _part(part: Part) -> Json:
 def _unnested(value: object) -> object:
     """Chat Completions puts the details of a choice or a format in an object named after its type."""
     if isinstance(value, dict) and isinstance(details := value.get(str(value.get("type"))), dict):
-        return {"type": value["type"], **details}
+        tools = {"tools": [*map(_unnested, details["tools"])]} if "tools" in details else {}
+        return {"type": value["type"], **details, **tools}
     return value

@@ -73,6 +73,8 @@ class ResponsesReader:
             self._response.add_reasoning(str(event.delta or ""))
         elif event.type == "response.reasoning_summary_part.added" and event.summary_index:
             self._response.add_reasoning("\n\n")
+        elif event.type == "response.output_item.added" and (event.item or {}).get("type") == "message":
+            self._response.add_text("\n\n" if self._response.text else "")
         elif event.type == "response.output_item.done" and event.item:
             self._items.append(event.item)
         elif event.type in _LAST_EVENTS:
@@ -86,6 +88,9 @@ class ResponsesReader:
             raise BadReplyError("the stream ended early")
         response.id, response.model = body.id, body.model
         response.usage = _usage(body.usage) if body.usage else None
+        if isinstance(body.error, dict) and body.error.get("code") == "server_error":
+            response.ending, response.finish_reason = "failed", "server_error"
+            return
         if body.error:
             raise BadReplyError(body.error)
         # A server may leave an item out of either: the last event's list, or the events of finished items.
@@ -93,7 +98,8 @@ class ResponsesReader:
         if not self._told_reasoning:
             response.add_reasoning("\n\n".join(_texts(items, "reasoning", "summary", "content")))
         if not response.text:
-            response.add_text("".join(_texts(items, "message", "content")))
+            said = ("".join(_texts([item], "message", "content")) for item in items)
+            response.add_text("\n\n".join(filter(None, said)))
         response.calls = [_call(item) for item in items if item.get("type") == "function_call"]
         response.native = _to_send_back(items)
         response.finish_reason = str((body.incomplete_details or {}).get("reason") or body.status or "completed")

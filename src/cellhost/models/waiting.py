@@ -31,8 +31,8 @@ class Waiter:
         """Set it if nothing can cancel the run, which then saves the hand-over."""
         self.event_loop: AbstractEventLoop | None = None
         """The caller's, if the run has one that it doesn't block."""
-        self.blocked_loop: AbstractEventLoop | None = None
-        """The caller's, if the run blocks it."""
+        self.blocks_a_loop = False
+        """Whether the run was started, and is waited for, on an event loop's thread."""
         self._jobs: SimpleQueue[Callable[[], None] | None] | None = None
 
     def run(self, work: Callable[[], _Value], grace: float = 0) -> _Value:
