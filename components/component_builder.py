@@ -5,8 +5,9 @@ from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
-from cellhost import BaseCell, CellInfo, Host
-from cellhost.authoring import cells, reports, templates, upkeep, whitelist
+from cellhost import BaseCell, CellInfo, Host, authoring
+
+from . import _cell_reports as reports
 
 Result = dict[str, Any]
 Items = str | list[str | dict[str, str]]
@@ -29,21 +30,21 @@ class ComponentBuilder(BaseCell):
         return {
             "success": True,
             "components_dir": folder,
-            "builtin_dir": cells.builtin_dir(),
+            "builtin_dir": authoring.builtin_dir(),
             "workspace": self.workspace,
-            "mode": "checkout" if folder == cells.builtin_dir() else "installed",
+            "mode": "checkout" if folder == authoring.builtin_dir() else "installed",
             "exists": folder.is_dir(),
             "component_count": sum(cell.source.root == str(folder) for cell in self._host.cells().values()),
         }
 
-    def _cmd_template(self, style: templates.Style = "minimal") -> Result:
+    def _cmd_template(self, style: authoring.Style = "minimal") -> Result:
         """Give a working cell to start from.
 
         Args:
             style: Which one.
         """
-        styles = get_args(templates.Style)
-        return {"success": True, "template": templates.template(style), "style": style, "available_styles": styles}
+        styles = get_args(authoring.Style)
+        return {"success": True, "template": authoring.template(style), "style": style, "available_styles": styles}
 
     def _cmd_generate(self, name: str, description: str = "", commands: Items = "") -> Result:
         """Write and load a new cell with unfilled commands.
@@ -53,9 +54,10 @@ class ComponentBuilder(BaseCell):
             description: What the tool is for.
             commands: A list of names, or of {"name", "desc"} objects.
         """
-        name, source = templates.cell_name_for(name), templates.render_cell(name, description, commands)
+        name, source = authoring.cell_name_for(name), authoring.render_cell(name, description, commands)
         path = self._host.settings.components_dir / f"{name}.py"
-        return upkeep.create(self.current_call(), name, {path.name: source}) | {"file_path": path, "source": source}
+        created = authoring.create_cell(self.current_call(), name, {path.name: source})
+        return created | {"file_path": path, "source": source}
 
     def _cmd_generate_package(
         self, name: str, description: str = "", commands: Items = "", modules: Items = ""
@@ -68,10 +70,10 @@ class ComponentBuilder(BaseCell):
             commands: A list of names, or of {"name", "desc"} objects.
             modules: The helper modules, listed like `commands`.
         """
-        name, files = templates.cell_name_for(name), templates.render_package(name, description, commands, modules)
+        name, files = authoring.cell_name_for(name), authoring.render_package(name, description, commands, modules)
         folder = self._host.settings.components_dir
         main, *helpers = files
-        return upkeep.create(self.current_call(), name, files) | {
+        return authoring.create_cell(self.current_call(), name, files) | {
             "package_dir": folder / name,
             "files": [folder / path for path in files],
             "modules": [PurePath(path).stem for path in helpers],
@@ -118,8 +120,8 @@ class ComponentBuilder(BaseCell):
         """
         if not dry_run:
             self._host.reload()  # This also drops the entries of `enabled_components` whose files have gone.
-        broken, stale = upkeep.broken_sources(self._host), upkeep.stale_settings(self._host)
-        set_aside = upkeep.set_aside(self.current_call(), broken) if broken and force and not dry_run else []
+        broken, stale = authoring.broken_sources(self._host), authoring.stale_settings(self._host)
+        set_aside = authoring.set_aside(self.current_call(), broken) if broken and force and not dry_run else []
         summary = f"{len(broken)} broken, {len(set_aside)} set aside, {len(stale)} stale in settings.yaml."
         if broken and not set_aside:
             summary += " Fix the broken ones, or set them aside with dry_run=false and force=true."
@@ -128,15 +130,15 @@ class ComponentBuilder(BaseCell):
 
     def _cmd_sandbox_list(self) -> Result:
         """Say which cells run outside the sandbox."""
-        settings, served, stale = self._host.settings, self._cells(), upkeep.stale_settings(self._host)
+        settings, served, stale = self._host.settings, self._cells(), authoring.stale_settings(self._host)
         return {
             "success": True,
-            "builtin": sorted(cells.BUILTIN_CELLS.values()),
+            "builtin": sorted(authoring.BUILTIN_CELLS.values()),
             "custom": settings.sandbox.whitelist,
             "effective": [name for name, cell in served.items() if cell.policy.trusted],
             "in_sandbox": [name for name, cell in served.items() if cell.confined],
             "unconfined": [name for name, cell in served.items() if not (cell.confined or cell.policy.trusted)],
-            "stale": [entry for entry in settings.sandbox.whitelist if cells.source_name(entry) in stale],
+            "stale": [entry for entry in settings.sandbox.whitelist if authoring.source_name(entry) in stale],
             "whitelist_file": settings.file,
         }
 
@@ -147,7 +149,7 @@ class ComponentBuilder(BaseCell):
             name: The tool's name.
             auto_reload: Whether to wait until the change applies.
         """
-        entry = whitelist.whitelist_with_approval(self.current_call(), name)
+        entry = authoring.whitelist_with_approval(self.current_call(), name)
         return self._whitelist_changed(f"{entry} is on the whitelist, and runs in the host.", auto_reload)
 
     def _cmd_sandbox_remove(self, name: str, auto_reload: bool = True) -> Result:
@@ -157,7 +159,7 @@ class ComponentBuilder(BaseCell):
             name: The tool's name.
             auto_reload: Whether to wait until the change applies.
         """
-        entry = whitelist.unlist_with_approval(self.current_call(), name)
+        entry = authoring.unlist_with_approval(self.current_call(), name)
         return self._whitelist_changed(f"{entry} is off the whitelist.", auto_reload)
 
     def _cmd_help(self, topic: str = "") -> Result:
@@ -192,7 +194,7 @@ class ComponentBuilder(BaseCell):
         return {
             "success": True,
             "message": message,
-            "custom": cells.written_settings(host).sandbox.whitelist,
+            "custom": authoring.written_settings(host).sandbox.whitelist,
             "whitelist_file": host.settings.file,
             "reloaded": reload,
             "load_errors": reports.listed(host.errors()),

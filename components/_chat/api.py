@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from cellhost import CallError, CellhostError
-from cellhost.toolkit.display import shorten
+from cellhost import CallError, CellhostError, shorten
 
 if TYPE_CHECKING:
     from cellhost.toolkit.http import Http, HttpError, HttpResponse

@@ -12,9 +12,8 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
-from cellhost import Approval, BaseCell, CallError, CellhostError
+from cellhost import Approval, BaseCell, CallError, CellhostError, shorten
 from cellhost.toolkit.config import read_config
-from cellhost.toolkit.display import shorten
 from cellhost.toolkit.paths import Root, safe_filename
 
 from .api import MIB, transfer_seconds

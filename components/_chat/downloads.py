@@ -9,8 +9,7 @@ from itertools import count
 from pathlib import PurePath
 from typing import IO, Any, cast
 
-from cellhost import CallError
-from cellhost.toolkit.display import shorten
+from cellhost import CallError, shorten
 from cellhost.toolkit.paths import Root, safe_filename
 
 _MAX_LISTED = 500

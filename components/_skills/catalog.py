@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from cellhost import CallError, Host
-from cellhost.toolkit.display import did_you_mean, shorten
+from cellhost import CallError, Host, did_you_mean, shorten
 
 from .folders import Found, SkillFolder, own_folder, search, skill_folders
 from .skill import Skill, Skipped, folded, read_skill

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from cellhost import CellhostError, Settings
-from cellhost.authoring.layout import SKILLS, shipped_skills
+from cellhost.authoring import SKILLS, builtin_dir
 from cellhost.toolkit.paths import Root
 
 from .skill import FILE_NAME, Skipped, skill_file_among
@@ -67,7 +67,7 @@ def skill_folders(settings: Settings) -> list[SkillFolder]:
             folders.append(SkillFolder(str(path), within=str(home), refusal=f"This home isn't trusted. {_TRUST}"))
         else:  # Any cell can make links in the workspace.
             folders.append(SkillFolder(str(path), within=str(workspace) if path.is_relative_to(workspace) else None))
-    return [*folders, SkillFolder(str(shipped_skills()), "built-in")]
+    return [*folders, SkillFolder(str(builtin_dir() / SKILLS), "built-in")]
 
 
 def search(folder: SkillFolder) -> Iterator[Found | Skipped]:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from cellhost import BaseCell, Call, CallError
-from cellhost.authoring.changes import NewFolder
+from cellhost.authoring import NewFolder
 
 from .documents import Documents, image_in
 from .guards import ask_before_env_file

@@ -5,8 +5,8 @@ from typing import BinaryIO, NamedTuple
 
 from cellhost import Call, CallError, Image
 from cellhost.toolkit.parsing import Parser
-from cellhost.toolkit.pdf import PdfText, is_pdf, read_pdf
 
+from .._pdf import PdfText, is_pdf, read_pdf
 from . import notebooks
 from .places import Place
 from .text import Checkpoint, Result, Text

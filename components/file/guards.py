@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from cellhost import Approval, Call, CallError
-from cellhost.toolkit.display import printable
+from cellhost import Approval, Call, CallError, printable
 
 from .._workspace import git
 from .._workspace.env_files import is_env_file

@@ -5,13 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from cellhost import Call, CallError
-from cellhost.authoring.cells import builtin_dir
-from cellhost.authoring.layout import SKILLS
-from cellhost.toolkit.display import shorten
+from cellhost import Call, CallError, shorten
+from cellhost.authoring import SKILLS, builtin_dir, protected_paths
 from cellhost.toolkit.paths import Root, real_path
 from cellhost.toolkit.saved_files import SavedFiles
-from cellhost.toolkit.state import protected_paths
 
 _CELLS = "components"
 _PYTHONS_OWN = ("__init__.py", "__init__", "__pycache__")

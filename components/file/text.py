@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
-from cellhost import CallError
-from cellhost.toolkit.display import shorten
+from cellhost import CallError, shorten
 
 Result = dict[str, Any]
 Checkpoint = Callable[[], object]

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from cellhost import Call, CallError
-from cellhost.authoring.changes import Change, change_cells, touches_cells
-from cellhost.toolkit.pdf import is_pdf
-from cellhost.toolkit.redaction import HIDDEN
+from cellhost.authoring import Change, change_cells, touches_cells
+from cellhost.toolkit.redaction import Redactor
 
+from .._pdf import is_pdf
 from .._workspace.env_files import is_env_file
 from . import editing, notebooks
 from .documents import MEGABYTE, shows_cells
@@ -111,10 +111,10 @@ class Writer:
 
     def _refuse_marker(self, place: Place, before: bytes, text: str) -> None:
         """The model is shown a marker in place of each secret, and to write that back would lose the secret."""
-        if before and text.count(HIDDEN) > before.count(HIDDEN.encode()):
+        if before and text.count(Redactor.HIDDEN) > before.count(Redactor.HIDDEN.encode()):
             stored = before.decode(errors="replace")
             if is_env_file(place.path.name) or self._call.host.secrets.mask(stored) != stored:
-                message = f"{HIDDEN} stands for a secret in this file. Use `edit` on the text around it."
+                message = f"{Redactor.HIDDEN} stands for a secret in this file. Use `edit` on the text around it."
                 raise CallError("invalid_arguments", message)
 
     def _start_of(self, place: Place) -> bytes:

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from cellhost import BaseCell, CallError
-from cellhost.toolkit.display import shorten
+from cellhost import BaseCell, CallError, shorten
 
 from .memories import MAX_QUERY_WORDS, Entry, Memories
 from .words import words_of

@@ -131,8 +131,7 @@ def _same(address: str, other: str | None) -> bool:
 
 def _named(loop: "AgentLoop") -> str:
     """All of the person's words that allow something: hosts, and skills asked for by name."""
-    from cellhost.toolkit.given_urls import urls_in
-
+    from .._given_urls import urls_in
     from .._skills.skill import names_asked_for
 
     text = loop.user_text()

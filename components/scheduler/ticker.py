@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from cellhost import Cancellation
-from cellhost.toolkit.state import make_private_folder
+from cellhost import Cancellation, make_private_folder
 
 from .conditions import Requirements
 from .store import Outcome, Store, Task

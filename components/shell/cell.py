@@ -9,8 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from cellhost import Approval, BaseCell, Call, CallError, Settings, Source
-from cellhost.toolkit.display import printable, shorten
+from cellhost import Approval, BaseCell, Call, CallError, Settings, Source, printable, shorten
 
 from . import process
 from .git_guard import GitGuard

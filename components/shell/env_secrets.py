@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from cellhost import Settings
-from cellhost.toolkit.redaction import secrets_in
+from cellhost.toolkit.redaction import Redactor
 
 from .._workspace.git import content_of
 
@@ -16,7 +16,7 @@ _MAX_SECRETS = 2000
 def secrets_within_reach(settings: Settings, env_files: Iterable[str]) -> list[str]:
     """Those of its granted variables and of the workspace's .env files, line by line."""
     granted = grant.env if (grant := settings.sandbox.grants.get("shell")) else ()
-    found = [secret for name in granted for secret in secrets_in(name, settings.variables.get(name, ""))]
+    found = [secret for name in granted for secret in Redactor.secrets_in(name, settings.variables.get(name, ""))]
     found += islice((secret for path in env_files for secret in _secrets_of_file(path)), _MAX_SECRETS)
     return [line for secret in found for line in secret.splitlines() if line == secret or len(line) > 8]
 
@@ -27,4 +27,4 @@ def _secrets_of_file(path: str) -> Iterator[str]:
 
     text = (content_of(os.path.realpath(path)) or b"").decode("utf-8-sig", "replace")
     for name, value, *_ in parse_stream(io.StringIO(text)):
-        yield from secrets_in(name or "", value or "", literal=True)
+        yield from Redactor.secrets_in(name or "", value or "", literal=True)

@@ -16,9 +16,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from cellhost.toolkit.display import printable
+from cellhost import make_private_folder, printable
 from cellhost.toolkit.paths import Root
-from cellhost.toolkit.state import make_private_folder
 
 from .git_state import Entries, Restorer, record
 from .survey import Surveyor

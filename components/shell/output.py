@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from cellhost import CellhostError
-from cellhost.toolkit.redaction import HIDDEN, Redactor
+from cellhost.toolkit.redaction import Redactor
 from cellhost.toolkit.saved_files import SavedFiles
 
 from .process import Chunk
@@ -60,7 +60,7 @@ class Output:
         if self._is_undecodable:
             yield f"\ufffd in `{self.name}` may stand for bytes that aren't UTF-8. Try `iconv` or `od`."
         if self._was_masked:
-            yield f"{HIDDEN} in `{self.name}` stands for a secret."
+            yield f"{Redactor.HIDDEN} in `{self.name}` stands for a secret."
 
     def _masked(self, text: str, is_last: bool) -> str:
         """An unfinished line waits, since it may end in half of a secret."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cellhost import BaseCell, CallError
-from cellhost.authoring.changes import touches_cells
+from cellhost.authoring import touches_cells
 from cellhost.toolkit.paths import Root
 
 from .._skills.catalog import Catalog, timestamp

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cellhost import CallError
+from cellhost import CallError, private_lock
 from cellhost.toolkit.paths import Root
-from cellhost.toolkit.state import private_lock
 
 from .._skills.folders import INCOMING, OUTGOING, SkillFolder
 from .._skills.skill import FILE_NAME, legal_name, read_skill

@@ -12,11 +12,10 @@ from urllib.parse import unquote, urljoin
 
 from httpx2 import URL
 
-from cellhost import Approval, Call, CallError
-from cellhost.toolkit.display import printable
-from cellhost.toolkit.given_urls import GivenUrls, urls_in
+from cellhost import Approval, Call, CallError, printable
 from cellhost.toolkit.http import web_url
 
+from .._given_urls import GivenUrls, urls_in
 from .document import with_scheme
 from .options import Options
 

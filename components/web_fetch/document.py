@@ -5,8 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any
 
-from cellhost import CallError
-from cellhost.toolkit.display import shorten
+from cellhost import CallError, shorten
 
 _MAX_MATCHES = 20
 _MAX_KEYWORD = 500

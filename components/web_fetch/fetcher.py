@@ -11,10 +11,10 @@ from cachetools import LRUCache
 from httpx2 import URL
 
 from cellhost import Call, CallError, Image, __version__
-from cellhost.toolkit.http import MAX_REDIRECTS, Http, HttpError, HttpResponse, web_url
+from cellhost.toolkit.http import Http, HttpError, HttpResponse, web_url
 from cellhost.toolkit.parsing import Parser
-from cellhost.toolkit.pdf import is_pdf, read_pdf
 
+from .._pdf import is_pdf, read_pdf
 from .consent import Consent
 from .document import Document, with_scheme
 from .extraction import Extract, extract
@@ -116,7 +116,7 @@ class Fetcher:
 
     def _fetch(self, url: str, whole_page: bool, call: Call) -> Reader:
         address = url
-        for _ in range(MAX_REDIRECTS + 1):
+        for _ in range(Http.MAX_REDIRECTS + 1):
             target = web_url(with_scheme(address))
             # The model's fragment mustn't come back in the result, as if the site had given it.
             response = self._get(target.copy_with(fragment=None), call)
@@ -126,7 +126,7 @@ class Fetcher:
                 document = Document(response.url, found.title, found.text, self._options.page_chars, found.notes)
                 return Reader(document, url, whole_page, image)
             address = found.forwards_to
-        raise HttpError(f"{response.service} sent its reader on more than {MAX_REDIRECTS} times.")
+        raise HttpError(f"{response.service} sent its reader on more than {Http.MAX_REDIRECTS} times.")
 
     def _get(self, url: URL, call: Call) -> HttpResponse:
         http = replace(self._http, service=url.raw_host.decode(), cancellation=call.cancellation)

@@ -14,9 +14,8 @@ from urllib.parse import urlsplit
 
 from playwright import async_api as playwright
 
-from cellhost import CallError, Image
+from cellhost import CallError, Image, shorten
 from cellhost.toolkit.addresses import AddressRefused
-from cellhost.toolkit.display import shorten
 from cellhost.toolkit.http import web_url
 from cellhost.toolkit.paths import Root
 

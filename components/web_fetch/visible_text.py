@@ -4,7 +4,7 @@ import asyncio
 
 from playwright import async_api as playwright
 
-from cellhost.toolkit.display import shorten
+from cellhost import shorten
 
 from . import scripts
 from .document import Document

@@ -68,7 +68,7 @@ class WebSearch(BaseCell):
 
 def _offer_addresses(call: Call, results: list[dict[str, str]], keywords: str) -> None:
     """Let the model open the results. A snippet may echo the keywords, so the model's own hosts don't count there."""
-    from cellhost.toolkit.given_urls import GivenUrls, urls_in
+    from .._given_urls import GivenUrls, urls_in
 
     own = {url.host for url in urls_in(keywords, bare=True)}
     quoted = (str(url) for result in results for url in urls_in(result["snippet"]) if url.host not in own)

@@ -5,8 +5,7 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from cellhost import CallError, Cancellation, SettingsError
-from cellhost.toolkit.display import shorten
+from cellhost import CallError, Cancellation, SettingsError, shorten
 
 from .query import Blocked, Engine, Hit, Options, Query
 from .services import searxng, tavily

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from cellhost import CallError, Cancellation
-from cellhost.toolkit.display import shorten
+from cellhost import CallError, Cancellation, shorten
 from cellhost.toolkit.http import Http, HttpResponse, web_url
 from cellhost.toolkit.redaction import Redactor
 

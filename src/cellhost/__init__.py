@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from cellhost.errors import CallError as CallError
     from cellhost.errors import CellhostError as CellhostError
     from cellhost.errors import SettingsError as SettingsError
+    from cellhost.errors import did_you_mean as did_you_mean
     from cellhost.errors import is_failure as is_failure
+    from cellhost.errors import shorten as shorten
     from cellhost.hookspecs import hookimpl as hookimpl
     from cellhost.host import Host as Host
     from cellhost.records.attachments import File as File
@@ -50,6 +52,9 @@ if TYPE_CHECKING:
     from cellhost.sandbox.log import CellLog as CellLog
     from cellhost.sandbox.node import NodeWorker as NodeWorker
     from cellhost.settings.model import Settings as Settings
+    from cellhost.system.display import printable as printable
+    from cellhost.system.private_files import make_private_folder as make_private_folder
+    from cellhost.system.private_files import private_lock as private_lock
     from cellhost.worker.linux.filters import syscall_filter as syscall_filter
 
 __version__ = "0.1.0"
@@ -59,7 +64,7 @@ _EXPORTS = {
     "cell": ["BaseCell", "CommandNotFoundError", "needs_approval"],
     "records.attachments": ["File", "Image"],
     "records.calls": ["Approval", "Call", "Cancellation"],
-    "errors": ["CallError", "CellhostError", "SettingsError", "is_failure"],
+    "errors": ["CallError", "CellhostError", "SettingsError", "did_you_mean", "is_failure", "shorten"],
     "hookspecs": ["hookimpl"],
     "host": ["Host"],
     "records.media": ["Media", "split_media"],
@@ -71,6 +76,8 @@ _EXPORTS = {
     "sandbox.command": ["CommandSandbox"],
     "sandbox.log": ["CellLog"],
     "sandbox.node": ["NodeWorker"],
+    "system.display": ["printable"],
+    "system.private_files": ["make_private_folder", "private_lock"],
     "worker.linux.filters": ["syscall_filter"],
     "settings.model": ["Settings"],
     "records.specs": ["CellSpec", "CommandSpec", "Description", "ParameterSpec"],

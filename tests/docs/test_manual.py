@@ -22,7 +22,7 @@ PAGES = [*ROOT.glob("*.md"), *DOCS.glob("*.md"), *ROOT.glob("plugins/*/README.md
 BLOCK = re.compile(r"(?:Save this as `(?P<file>[^`]+)`:\n\n)?^```(?P<language>\w+)\n(?P<code>.*?)^```", re.M | re.S)
 
 
-@pytest.mark.parametrize("page", ["write-a-cell.md", "publish-a-package.md", "hooks.md", "host.md"])
+@pytest.mark.parametrize("page", ["write-a-cell.md", "publish-a-package.md", "hooks.md", "host.md", "toolkit.md"])
 def test_a_page_does_what_it_says(home, venv, page):
     offline_pip = [
         find_uv_bin(),

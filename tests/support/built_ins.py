@@ -14,12 +14,13 @@ def find_built_ins_in(folder, monkeypatch):
 
 
 def only_built_ins(*entries):
-    """A fixture that leaves only these and the reserved tools, since describing is most of what a short test costs."""
+    """A fixture that leaves only these, the reserved tools and helpers, since describing is most of a test's cost."""
 
     @pytest.fixture(autouse=True)
     def fixture(tmp_path_factory, monkeypatch):
         folder = tmp_path_factory.mktemp("built-ins")
-        for entry in {*entries, *RESERVED_TOOLS, "_workspace"}:
+        helpers = [path.name for path in builtin_dir().glob("_[!_]*")]
+        for entry in {*entries, *RESERVED_TOOLS, *helpers}:
             (folder / entry).symlink_to(builtin_dir() / entry)
         find_built_ins_in(folder, monkeypatch)
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cellhost import is_failure
-from cellhost.authoring.cells import builtin_dir
+from cellhost.authoring import builtin_dir
 from cellhost.toolkit.saved_files import SavedFiles
 from support import cell_source
 

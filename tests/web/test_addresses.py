@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cellhost.toolkit.addresses import AddressRefused, Guard, is_public
+from cellhost.toolkit.addresses import AddressRefused, Guard
 from cellhost.toolkit.redaction import Redactor
 
 PRIVATE = """
@@ -20,19 +20,19 @@ PRIVATE = """
 
 @pytest.mark.parametrize("address", PRIVATE)
 def test_private(address):
-    assert not is_public(address)
+    assert not Guard.is_public(address)
 
 
 @pytest.mark.parametrize("address", ["8.8.8.8", "172.32.0.1", "100.128.0.1", "2606:4700::1111", "64:ff9b::808:808"])
 def test_public(address):
-    assert is_public(address)
+    assert Guard.is_public(address)
 
 
 @given(st.ip_addresses(v=4) | st.sampled_from([IPv4Address(text) for text in PRIVATE if ":" not in text]))
 def test_an_embedded_address_counts_as_itself(address):
     six_to_four = IPv6Address(b"\x20\x02" + address.packed + bytes(10))
     for form in (f"::ffff:{address}", f"64:ff9b::{address}", str(six_to_four)):
-        assert is_public(form) == is_public(str(address))
+        assert Guard.is_public(form) == Guard.is_public(str(address))
 
 
 def test_one_private_address_among_public_ones_is_refused():

@@ -1,6 +1,7 @@
 """In the agent loop, a model's own text goes only where the user agrees that it may."""
 
 import json
+import runpy
 import shutil
 from importlib.util import find_spec
 from urllib.parse import quote
@@ -10,9 +11,10 @@ import pytest
 from cellhost import AgentLoop
 from cellhost.agent import Conversations
 from cellhost.testing.model import ScriptedModel, tool_call
-from cellhost.toolkit.given_urls import urls_in
+from support import ROOT
 from support.web import Site, reply
 
+urls_in = runpy.run_path(ROOT / "components/_given_urls.py")["urls_in"]
 needs_browser = pytest.mark.skipif(not (find_spec("playwright") and shutil.which("chromium")), reason="needs a browser")
 PRIVATE = ["127.0.0.0/8"]
 

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import runpy
 import threading
 
 import pytest
@@ -8,10 +9,11 @@ from pypdf.annotations import FreeText, Link
 
 from cellhost import CallError, Cancellation
 from cellhost.sandbox.forked import why_unavailable
-from cellhost.toolkit.pdf import read_pdf
 from cellhost.worker.linux import landlock
-from support import wait_until
+from support import ROOT, wait_until
 from support.pdfs import make_pdf
+
+read_pdf = runpy.run_path(ROOT / "components/_pdf.py")["read_pdf"]
 
 CELL = """
 from cellhost import BaseCell

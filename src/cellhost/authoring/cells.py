@@ -1,4 +1,4 @@
-"""What the rules for a model's changes need of a host, and what a home's sources are called."""
+"""What the rules for a model's changes need of a host, and how they read its code and settings."""
 
 import os
 from collections.abc import Iterable
@@ -6,14 +6,12 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-from cellhost.discovery.builtin import BUILTIN_CELLS as BUILTIN_CELLS
-from cellhost.discovery.builtin import BUILTIN_SOURCES as BUILTIN_SOURCES
-from cellhost.discovery.builtin import builtin_dir as builtin_dir
+from cellhost.discovery.layout import main_file
+from cellhost.discovery.syntax import source_text
 from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.registry.snapshot import Snapshot
 from cellhost.sandbox.base import Sandbox
 from cellhost.settings.model import Settings
-from cellhost.settings.model import source_name as source_name
 from cellhost.settings.places import state_path
 from cellhost.settings.reading import parse, read_text
 from cellhost.system.private_files import private_lock
@@ -38,6 +36,12 @@ class CellHost(Protocol):
 def locked(host: CellHost) -> AbstractContextManager[object]:
     """Keep any other host from changing the cells or whitelisting one. No hook or question may run meanwhile."""
     return private_lock(state_path(host.settings, "cells.lock")).acquire(poll_interval=0.005)
+
+
+def main_code(source: Source) -> str:
+    """The text of the file that importing a source runs. A source without files has none."""
+    main = main_file(source.name, source.files)
+    return source_text(source.files[main]) if main else ""
 
 
 def written_settings(host: CellHost) -> Settings:

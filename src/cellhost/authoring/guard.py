@@ -6,8 +6,9 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from cellhost.authoring.cells import BUILTIN_SOURCES, CellHost, written_settings
+from cellhost.authoring.cells import CellHost, written_settings
 from cellhost.authoring.layout import UNREADABLE, Layout, folded
+from cellhost.discovery.builtin import BUILTIN_SOURCES
 from cellhost.discovery.folder import folder_source
 from cellhost.discovery.layout import unit_name
 from cellhost.errors import CellhostError, SettingsError

@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cellhost.discovery.builtin import builtin_dir
-from cellhost.discovery.layout import SKILLS as SKILLS
-from cellhost.discovery.layout import entry_of, files_of, unit_name, unit_names
+from cellhost.discovery.layout import SKILLS, entry_of, files_of, unit_name, unit_names
 from cellhost.discovery.syntax import outline
 from cellhost.toolkit.paths import real_path
 from cellhost.worker.importer import PACKAGE
@@ -23,10 +21,6 @@ _MAX_HOPS = 40
 def folded(name: str) -> str:
     """One spelling for all those that Python's imports or some file system would take for the same name."""
     return unicodedata.normalize("NFKC", name).casefold()
-
-
-def shipped_skills() -> Path:
-    return builtin_dir() / SKILLS
 
 
 class Layout:

@@ -9,9 +9,8 @@ from typing import Literal
 
 import msgspec
 
-from cellhost.authoring.cells import BUILTIN_SOURCES
-from cellhost.authoring.layout import SKILLS
-from cellhost.discovery.builtin import BUILTIN_CELLS, builtin_dir
+from cellhost.discovery.builtin import BUILTIN_CELLS, BUILTIN_SOURCES, builtin_dir
+from cellhost.discovery.layout import SKILLS
 from cellhost.errors import CallError, shorten
 from cellhost.system.files import digest
 

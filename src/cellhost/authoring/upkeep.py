@@ -16,7 +16,7 @@ from cellhost.toolkit.paths import Root
 from cellhost.worker.importer import PACKAGE
 
 
-def create(call: Call, name: str, files: Mapping[str, str]) -> Result:
+def create_cell(call: Call, name: str, files: Mapping[str, str]) -> Result:
     """Write and load a new source. It never overwrites one, or takes a name that is in use."""
     host: CellHost = call.host
     root = Root(host.settings.components_dir)

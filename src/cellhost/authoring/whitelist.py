@@ -1,15 +1,15 @@
 """Changes to the list of sources that run in the host."""
 
-from cellhost.authoring.cells import BUILTIN_SOURCES, CellHost, locked, written_settings
+from cellhost.authoring.cells import CellHost, locked, written_settings
 from cellhost.authoring.changes import require_approval
 from cellhost.authoring.layout import UNREADABLE, Layout
-from cellhost.discovery.builtin import RESERVED_TOOLS
+from cellhost.discovery.builtin import BUILTIN_SOURCES, RESERVED_TOOLS
 from cellhost.errors import CallError, CellhostError, did_you_mean
 from cellhost.records.calls import Approval, Call
 from cellhost.registry.authorship import Authorship
 from cellhost.settings.editing import SettingsEditor, edit_settings
 from cellhost.settings.model import source_name
-from cellhost.toolkit.display import printable
+from cellhost.system.display import printable
 
 
 def whitelist_entry(host: CellHost, name: str) -> str:

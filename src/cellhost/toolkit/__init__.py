@@ -1,1 +1,1 @@
-"""Public helpers for cells that run in the host. Import each from its module."""
+"""Helpers for cell authors. Import each from its module, so that a cell loads only what it uses."""

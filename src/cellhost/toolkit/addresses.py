@@ -6,8 +6,6 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 
 from cellhost.errors import CallError
 
-Resolver = Callable[[str], Sequence[str]]
-
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
 _NOT_PUBLIC = (
@@ -25,18 +23,7 @@ class AddressRefused(CallError):
         super().__init__("denied", message)
 
 
-def is_public(address: str) -> bool:
-    """Whether an IP address is on the open internet. An IPv6 form of an IPv4 address counts as that address."""
-    ip = ip_address(address)
-    if isinstance(ip, IPv6Address):
-        if inner := IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour:
-            ip = inner
-        elif ip not in _GLOBAL_UNICAST:
-            return False
-    return ip.is_global and not ip.is_multicast and not any(ip in network for network in _NOT_PUBLIC)
-
-
-def system_resolver(host: str) -> list[str]:
+def _system_resolver(host: str) -> list[str]:
     return [str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
 
@@ -54,7 +41,7 @@ class Guard:
         allow_private: bool | Iterable[str] = False,
         *,
         setting: str = "allow_private",
-        resolver: Resolver = system_resolver,
+        resolver: Callable[[str], Sequence[str]] = _system_resolver,
     ) -> None:
         self.allows_all = allow_private is True
         self._setting = setting
@@ -82,8 +69,19 @@ class Guard:
             f"The user can allow it with `{self._setting}` in settings.yaml."
         )
 
+    @staticmethod
+    def is_public(address: str) -> bool:
+        """Whether an IP address is on the open internet. An IPv6 form of an IPv4 address counts as that address."""
+        ip = ip_address(address)
+        if isinstance(ip, IPv6Address):
+            if inner := IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour:
+                ip = inner
+            elif ip not in _GLOBAL_UNICAST:
+                return False
+        return ip.is_global and not ip.is_multicast and not any(ip in network for network in _NOT_PUBLIC)
+
     def _allows(self, address: str) -> bool:
-        return is_public(address) or any(ip_address(address) in network for network in self._networks)
+        return self.is_public(address) or any(ip_address(address) in network for network in self._networks)
 
 
 def _canonical(host: str) -> str:

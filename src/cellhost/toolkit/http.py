@@ -17,18 +17,17 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from ssl import SSLCertVerificationError, SSLContext
-from typing import IO, Any, Self
+from typing import IO, Any, ClassVar, Self
 
 import httpx2
 import tenacity
 
 from cellhost.errors import CallError, ErrorType, shorten
 from cellhost.records.calls import Cancellation, cancelled
+from cellhost.toolkit._transport import Cutoff, GuardedTransport
 from cellhost.toolkit.addresses import AddressRefused, Guard
 from cellhost.toolkit.redaction import Redactor
-from cellhost.toolkit.transport import Cutoff, GuardedTransport
 
-MAX_REDIRECTS = 10
 _CONNECT_SECONDS = 10
 _ERROR_BODY_BYTES = 2**16
 
@@ -101,7 +100,7 @@ class HttpResponse:
         return None
 
 
-def rate_limited(reply: HttpResponse) -> float | None:
+def _rate_limited(reply: HttpResponse) -> float | None:
     """The standard way in which a server says "not done, ask again": 429, perhaps with Retry-After."""
     return (reply.retry_after or 0.0) if reply.status == 429 else None
 
@@ -122,6 +121,8 @@ def web_url(text: str) -> httpx2.URL:
 @dataclass(frozen=True, repr=False)
 class Http:
     """Makes requests to one service. It keeps no connection or cookie, so it is thread-safe and needs no closing."""
+
+    MAX_REDIRECTS: ClassVar[int] = 10
 
     service: str
     """The other side's name in messages."""
@@ -144,7 +145,7 @@ class Http:
         seconds: float = 60,
         max_bytes: int = 10 * 2**20,
         into: IO[bytes] | None = None,
-        busy: Callable[[HttpResponse], float | None] = rate_limited,
+        busy: Callable[[HttpResponse], float | None] = _rate_limited,
         **options: Any,
     ) -> HttpResponse:
         """Give the last reply, whatever its status. Only a GET follows redirects.
@@ -208,7 +209,7 @@ class Http:
         with Cutoff(seconds, self.cancellation) as cutoff, self._client(seconds) as client:
             try:
                 request = client.build_request(method, web_url(url), extensions={"trace": cutoff.trace}, **options)
-                for _ in range(MAX_REDIRECTS + 1):  # httpx2 would read each redirect's body, however large.
+                for _ in range(self.MAX_REDIRECTS + 1):  # httpx2 would read each redirect's body, however large.
                     with closing(client.send(request, stream=True)) as response:
                         if method != "GET" or response.next_request is None:
                             return self._read(response, max_bytes, into, cutoff)
@@ -216,7 +217,7 @@ class Http:
                     self._check_redirect(request.url)
             except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
                 raise self._explain(error, cutoff, seconds) from None
-        raise HttpError(f"{self.service} redirected more than {MAX_REDIRECTS} times.")
+        raise HttpError(f"{self.service} redirected more than {self.MAX_REDIRECTS} times.")
 
     def _check_redirect(self, url: httpx2.URL) -> None:
         try:

@@ -1,7 +1,7 @@
 """Runs the parsers of strangers' files in confined workers, where a hostile file can neither reach nor stall the host.
 
 parser = Parser()  # Keep it, and close it in `on_unload`.
-pdf = parser.run(self.current_call(), read_pdf, data, first_page=3)
+rows = parser.run(self.current_call(), read_rows, data, limit=100)
 """
 
 import os
@@ -19,7 +19,7 @@ from cellhost.records.calls import Call, cancelled
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Worker, WorkerGoneError
 from cellhost.system import deadlines
-from cellhost.toolkit.parser_cell import ParserCell
+from cellhost.toolkit._parser_cell import ParserCell
 
 _MAX_WORKERS = 2
 _CHECK_SECONDS = 0.1

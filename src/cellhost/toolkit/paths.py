@@ -13,8 +13,8 @@ from typing import BinaryIO, Literal
 
 from cellhost.errors import CallError, shorten
 
-AnyPath = str | os.PathLike[str]
-SkipReason = Literal["name", "symlink", "special", "unreadable"]
+_AnyPath = str | os.PathLike[str]
+_SkipReason = Literal["name", "symlink", "special", "unreadable"]
 
 _MAX_PATH_LENGTH = 4096
 _MAX_NAME_BYTES = 200
@@ -42,29 +42,29 @@ class Root:
     The folder's own path is trusted, so make a root of the workspace and never of a folder inside it.
     """
 
-    def __init__(self, folder: AnyPath) -> None:
+    def __init__(self, folder: _AnyPath) -> None:
         self.folder = Path(os.path.realpath(folder))
 
-    def resolve(self, path: AnyPath, *, follow_last: bool = True) -> PurePath:
+    def resolve(self, path: _AnyPath, *, follow_last: bool = True) -> PurePath:
         """Where a path leads, relative to the root. It need not exist."""
         real = real_path(self.folder / path, follow_last=follow_last)
         if not real.is_relative_to(self.folder):
             raise CallError("denied", f"{_quoted(path)} is outside {self.folder}. Give a path inside that folder.")
         return real.relative_to(self.folder)
 
-    def stat(self, path: AnyPath, *, follow_last: bool = True) -> os.stat_result | None:
+    def stat(self, path: _AnyPath, *, follow_last: bool = True) -> os.stat_result | None:
         """The status of what is at a path, or None if nothing is."""
         relative = self.resolve(path, follow_last=follow_last)
         with _explained(path), suppress(FileNotFoundError, NotADirectoryError), self.entered(relative.parent) as at:
             return os.stat(relative.name or ".", dir_fd=at, follow_symlinks=False)
         return None
 
-    def open(self, path: AnyPath) -> BinaryIO:
+    def open(self, path: _AnyPath) -> BinaryIO:
         """Open a regular file for reading. A pipe or a device is refused without waiting for it."""
         return self._open(path, os.O_RDONLY)
 
     @contextmanager
-    def locked(self, path: AnyPath, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
+    def locked(self, path: _AnyPath, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
         """Hold a file while it is read and replaced. Other threads and processes that ask for it wait.
 
         The lock is on the file itself, if there is one, so it leaves nothing behind.
@@ -85,13 +85,13 @@ class Root:
             time.sleep(_LOCK_POLL_SECONDS)
         yield
 
-    def write(self, path: AnyPath, data: bytes, *, overwrite: bool = True) -> None:
+    def write(self, path: _AnyPath, data: bytes, *, overwrite: bool = True) -> None:
         """Leave the old content or the new, and nothing between. Missing folders are made."""
         with self.writing(path, overwrite=overwrite) as file, _explained(path):
             file.write(data)
 
     @contextmanager
-    def writing(self, path: AnyPath, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+    def writing(self, path: _AnyPath, *, overwrite: bool = True) -> Iterator[BinaryIO]:
         """A temporary file that takes the path's place if the block ends well, and is removed if not."""
         relative = self.resolve(path)
         temporary = f".{os.urandom(8).hex()}.tmp"
@@ -124,28 +124,28 @@ class Root:
                 os.unlink(temporary, dir_fd=at)
             os.close(at)
 
-    def is_writable(self, path: AnyPath) -> bool:
+    def is_writable(self, path: _AnyPath) -> bool:
         """False of a read-only file, even for root."""
         status = self.stat(path)
         return not status or (bool(status.st_mode & 0o222) and os.access(self.folder / path, os.W_OK))
 
-    def require_writable(self, path: AnyPath) -> None:
+    def require_writable(self, path: _AnyPath) -> None:
         """To replace a file takes only a right to its folder, which would pass over the file's own mode."""
         if not self.is_writable(path):
             cure = "If it is meant to change, make it writable first, as with `chmod u+w`."
             raise CallError("denied", f"{_quoted(path)} is read-only. {cure}")
 
-    def entries(self, path: AnyPath = ".") -> dict[str, os.stat_result]:
+    def entries(self, path: _AnyPath = ".") -> dict[str, os.stat_result]:
         """What a folder holds, by name and in order. A symlink is described, not followed."""
         return self._entries(self.resolve(path))
 
     def walk(
         self,
-        path: AnyPath = ".",
+        path: _AnyPath = ".",
         *,
         skip: Callable[[str], bool] = lambda name: False,
         strict: bool = False,
-        on_skip: Callable[[PurePath, SkipReason], object] = lambda path, reason: None,
+        on_skip: Callable[[PurePath, _SkipReason], object] = lambda path, reason: None,
     ) -> Iterator[str]:
         """The regular files under a folder, relative to the root, leaving out symlinks and the names to `skip`.
 
@@ -174,7 +174,7 @@ class Root:
             else:
                 pending.pop()
 
-    def mkdir(self, path: AnyPath, *, parents: bool = True) -> None:
+    def mkdir(self, path: _AnyPath, *, parents: bool = True) -> None:
         """Make a folder, unless it is there."""
         relative = self.resolve(path)
         if not parents and relative.parent.parts and not self.stat(relative.parent):
@@ -182,7 +182,7 @@ class Root:
         with _explained(path):
             os.close(self._open_folder(relative, create=True))
 
-    def remove(self, path: AnyPath, *, recursive: bool = False) -> None:
+    def remove(self, path: _AnyPath, *, recursive: bool = False) -> None:
         """Remove a file, a symlink (not its target), or a folder that is empty unless `recursive`."""
         relative = self.resolve(path, follow_last=False)
         if not relative.parts:
@@ -202,14 +202,14 @@ class Root:
         finally:
             os.close(descriptor)
 
-    def _open_to_lock(self, path: AnyPath) -> BinaryIO:
+    def _open_to_lock(self, path: _AnyPath) -> BinaryIO:
         """NFS locks only a file that is open for writing, which a running program can't be."""
         try:
             return self._open(path, os.O_RDWR)
         except CallError:
             return self.open(path)
 
-    def _open(self, path: AnyPath, access: int) -> BinaryIO:
+    def _open(self, path: _AnyPath, access: int) -> BinaryIO:
         relative = self.resolve(path)
         with _explained(path), self.entered(relative.parent) as at:
             descriptor = os.open(relative.name or ".", access | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=at)
@@ -335,7 +335,7 @@ def _lock_if_free(file: BinaryIO) -> Iterator[bool]:
 
 
 @contextmanager
-def _explained(path: AnyPath) -> Iterator[None]:
+def _explained(path: _AnyPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -345,5 +345,5 @@ def _explained(path: AnyPath) -> Iterator[None]:
         raise CallError("invalid_arguments", f"{_quoted(path)} can't be used: {error}.") from error
 
 
-def _quoted(path: AnyPath) -> str:
+def _quoted(path: _AnyPath) -> str:
     return repr(shorten(os.fspath(path), 200))

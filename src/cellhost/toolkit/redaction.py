@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from cellhost.settings.secrets import secrets_in as secrets_in
-from cellhost.settings.variables import read_env_file as read_env_file
-from cellhost.system.secrets import HIDDEN as HIDDEN
-from cellhost.system.secrets import Secrets
+from cellhost.settings.secrets import secrets_in
+from cellhost.system.secrets import HIDDEN, Secrets
 
 _USER_INFO = re.compile(r"(?<=://)[^\s/?#]+@")
 _URL = re.compile(r"https?://[^\s\"'<>]+", re.IGNORECASE)
@@ -19,6 +17,10 @@ _active: ContextVar["Redactor | None"] = ContextVar("redactor", default=None)
 
 class Redactor(Secrets):
     """Call it with a text to hide the secrets, plain or encoded, and every URL's credentials and query."""
+
+    HIDDEN = HIDDEN
+    """What stands in a secret's place."""
+    secrets_in = staticmethod(secrets_in)
 
     def __call__(self, text: str) -> str:
         return _URL.sub(_without_query, _USER_INFO.sub(f"{HIDDEN}@", self.mask(text)))

@@ -14,7 +14,7 @@ from weakref import WeakSet, WeakValueDictionary
 from cellhost.errors import CellhostError
 from cellhost.system.private_files import open_private, private_lock
 
-Migration = Callable[[sqlite3.Connection, int], None]
+_Migration = Callable[[sqlite3.Connection, int], None]
 _Steps = Generator[sqlite3.Connection, None, None]
 
 _BUSY_SECONDS = 30
@@ -44,7 +44,7 @@ class Database:
         version: The format's number. A file with a higher one is refused and left as it is.
     """
 
-    def __init__(self, path: str | os.PathLike[str], schema: str | Migration, version: int = 1) -> None:
+    def __init__(self, path: str | os.PathLike[str], schema: str | _Migration, version: int = 1) -> None:
         self.path = Path(path)
         self._schema = schema
         self._version = version

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from pydantic_ai import exceptions
 from pydantic_ai.models import known_model_names
 
+from cellhost import did_you_mean
 from cellhost.models import ModelError
-from cellhost.toolkit.display import did_you_mean
-from cellhost.toolkit.redaction import HIDDEN, Redactor
+from cellhost.toolkit.redaction import Redactor
 from cellhost_pydantic_ai.members import Member
 
 _OVERFLOW = "context_length_exceeded"
@@ -34,7 +34,7 @@ def explain(error: Exception, members: Sequence[Member], variables: Mapping[str,
 
 def one_line(text: str, variables: Mapping[str, str], members: Sequence[Member] = ()) -> str:
     """Keys go first, since half of one would pass unseen. Some servers quote the key that they refuse."""
-    text = _GOOGLE_KEY.sub(HIDDEN, Redactor(*_keys(variables, members))(text))
+    text = _GOOGLE_KEY.sub(Redactor.HIDDEN, Redactor(*_keys(variables, members))(text))
     return textwrap.shorten(text[:2000], 500, placeholder=" …")
 
 

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
-from cellhost.authoring.cells import CellHost
-from cellhost.discovery.layout import main_file
-from cellhost.discovery.syntax import source_text
-from cellhost.errors import CallError, Result, did_you_mean, shorten
-from cellhost.records.sources import CellInfo, LoadError
-from cellhost.settings.model import source_name
+from cellhost import CallError, CellInfo, Host, LoadError, did_you_mean, shorten
+from cellhost.authoring import main_code, source_name
+
+Result = dict[str, Any]
 
 _PREVIEW_CHARACTERS = 2000
 
@@ -22,7 +21,7 @@ def matching(cells: Iterable[CellInfo], search: str) -> list[CellInfo]:
     return [cell for cell in cells if search.strip().casefold() in words(cell).casefold()]
 
 
-def listing(host: CellHost, cells: list[CellInfo], show_commands: bool, page: int, page_size: int) -> Result:
+def listing(host: Host, cells: list[CellInfo], show_commands: bool, page: int, page_size: int) -> Result:
     pages, errors = max(1, math.ceil(len(cells) / page_size)), host.errors()
     return {
         "components": [_summary(cell, show_commands) for cell in cells[(page - 1) * page_size : page * page_size]],
@@ -83,7 +82,6 @@ def _summary(cell: CellInfo, show_commands: bool) -> Result:
 
 
 def _loaded(cell: CellInfo, errors: list[LoadError]) -> Result:
-    main = main_file(cell.source.name, cell.source.files)
     warnings = [*cell.spec.warnings, *filter(None, [cell.unavailable, cell.load_error])]
     return _summary(cell, show_commands=True) | {
         "loaded": True,
@@ -91,7 +89,7 @@ def _loaded(cell: CellInfo, errors: list[LoadError]) -> Result:
         "parameters": {command.name: command.schema for command in cell.spec.commands},
         "confined": cell.confined,
         "needs": cell.spec.needs,
-        "code_preview": shorten(source_text(cell.source.files[main]), _PREVIEW_CHARACTERS) if main else "",
+        "code_preview": shorten(main_code(cell.source), _PREVIEW_CHARACTERS),
         "has_issues": bool(errors or warnings),
         "warnings": warnings,
         "load_errors": listed(errors),

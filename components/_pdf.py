@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from cellhost.errors import CallError
+from cellhost import CallError
 
 if TYPE_CHECKING:
     from pypdf import PageObject

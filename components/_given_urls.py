@@ -7,8 +7,7 @@ from hashlib import sha256
 
 from httpx2 import URL
 
-from cellhost.errors import CallError
-from cellhost.records.calls import Call
+from cellhost import Call, CallError
 from cellhost.toolkit.http import web_url
 from cellhost.toolkit.paths import Root
 from cellhost.toolkit.saved_files import SavedFiles
