@@ -113,6 +113,13 @@ def test_regex_search_says_what_it_passed_over(cellhost):
     assert "No such file" in cellhost.call("regex_search", pattern="a", path="absent")["error"]
 
 
+@pytest.mark.parametrize("name", [".envrc", "prod.env", ".env-local"])
+def test_regex_search_of_a_folder_shows_no_keys(cellhost, name):
+    (cellhost.workspace / name).write_text("KEY=1")
+    result = cellhost.call("regex_search", pattern="KEY")
+    assert (result["matches"], list(result["not_searched"].values())) == ([], [[name]])
+
+
 def test_regex_search_marks_a_cut_line_and_does_not_read_a_huge_binary_file(cellhost):
     (cellhost.workspace / "long").write_text("a" * 1000 + "b")
     with open(cellhost.workspace / "sparse", "wb") as file:

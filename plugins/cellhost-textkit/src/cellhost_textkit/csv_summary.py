@@ -18,8 +18,10 @@ _TOTAL = (
 )
 _NAMES_A_TOTAL = re.compile(rf"\b(?:{_TOTAL})\b", re.IGNORECASE)
 _IS_A_TOTAL = re.compile(rf"(?:{_TOTAL})\s?[:：]?", re.IGNORECASE)
-_IS_A_STATISTIC = re.compile(r"(?:average|avg|mean|median|min|max|count):?", re.IGNORECASE)
+_IS_AN_AVERAGE = re.compile(r"(?:average|avg|mean|median):?", re.IGNORECASE)
+_IS_A_STATISTIC = re.compile(rf"{_IS_AN_AVERAGE.pattern}|(?:min|max|count):?", re.IGNORECASE)
 _LEVELS_OF_TOTALS = (1, 2, 3)
+_ROUNDINGS = (0, 1, 2, 15)
 _NAMED_LINES = 10
 
 
@@ -88,7 +90,9 @@ class _Summary:
                     f"Line {row.line} has more fields than the header. Set `skip_lines` or `delimiter`, or `leave_out`."
                 )
             self._rows += 1
-            self._first, self._last = self._first or row, row
+            self._first = self._first or row
+            if len(row.fields) > 1 or len(self._counts) == 1:  # A lone field may be a remark below a total.
+                self._last = row
             for counts, field in zip(self._counts, row.fields, strict=False):
                 counts[field] += 1
 
@@ -99,11 +103,12 @@ class _Summary:
         remarks: list[Row] = []
         is_wide = len(self._counts) > 1
         for row in self._table.rows:
+            statistic = _IS_A_STATISTIC if totals else _IS_AN_AVERAGE  # Max is also a name.
             if is_wide and row.fields == self._table.names:
                 headers.append(row)
             elif is_wide and len(row.fields) == 1 and (row.stands_apart or remarks):
                 remarks.append(row)
-            elif _NAMES_A_TOTAL.search("\t".join(row.fields)) or (totals and _IS_A_STATISTIC.fullmatch(_label(row))):
+            elif _NAMES_A_TOTAL.search("\t".join(row.fields)) or statistic.fullmatch(_label(row)):
                 totals.append(row)
             else:
                 self._count([*remarks, row])
@@ -111,33 +116,44 @@ class _Summary:
         self._note_left_out(headers, "repeats the header")
         self._note_left_out(remarks, "below the table")
         others = [row.line for row in headers + remarks]
-        if totals:
-            self._settle_totals(totals, others)
-        elif self._last:
-            self._check_last_row(self._last, others)
+        ends = [row for row in (self._last, self._first) if row]
+        if totals and self._add_up(totals):
+            return self._note_left_out(totals, "a total")
+        self._check_labels(totals, others)
+        self._count(totals)
+        for row in ends:
+            self._check_sum(row, others)
 
-    def _settle_totals(self, rows: list[Row], others: list[int]) -> None:
-        """A word proves nothing, since Total is also a company. The figures must add up."""
+    def _add_up(self, rows: list[Row]) -> bool:
+        """A word proves nothing, since Total is also a company."""
         numeric = {place: column for place, column in enumerate(self._columns()) if column.readings}
         sums = [row for row in rows if not _IS_A_STATISTIC.fullmatch(_label(row))]
         for place, column in numeric.items():
             given = math.fsum(column.value_of(_field(row, place)) or 0 for row in sums)
             if given and any(math.isclose(given, level * column.total, rel_tol=1e-4) for level in _LEVELS_OF_TOTALS):
-                return self._note_left_out(rows, "a total")
-        if numeric and (labelled := [row for row in rows if _IS_A_TOTAL.fullmatch(_label(row))]):
+                return True
+        return False
+
+    def _check_labels(self, rows: list[Row], others: list[int]) -> None:
+        """Within the table only the bare word suggests a total. Below it, so does any label with that word."""
+        end = self._last.line if self._last else math.inf
+        labelled = [row for row in rows if _IS_A_TOTAL.fullmatch(_label(row)) or (row.line > end and _is_labelled(row))]
+        if labelled and any(column.readings for column in self._columns()):
             lines = [row.line for row in labelled[:1000]]
             raise refusal(
                 f"Line {lines[0]} is labelled {_label(labelled[0])!r}, but isn't the sum of the other rows. "
                 f"Set `leave_out` to {sorted(lines + others)} if it is a total, or to {sorted(others)} if it is data."
             )
-        self._count(rows)
 
-    def _check_last_row(self, row: Row, others: list[int]) -> None:
-        """A total may have no label, or one in any language."""
+    def _check_sum(self, row: Row, others: list[int]) -> None:
+        """A total at either end of the table may have no label, or one in any language. It may be rounded."""
         columns = self._columns()
         for place, column in enumerate(columns):
             value = column.value_of(_field(row, place))
-            is_sum = value and len(column.present) > 2 and math.isclose(2 * value, column.total, rel_tol=1e-9)
+            if not value or len(column.present) < 3:
+                continue
+            rest = column.total - value
+            is_sum = any(math.isclose(value, round(rest, digits), rel_tol=1e-9) for digits in _ROUNDINGS)
             if is_sum and (self._rows > 3 or not row.fields[0]):  # 1, 2 and 3 prove nothing.
                 raise refusal(
                     f"Line {row.line} may be a total, since its {column.name!r} is the sum of the other rows. "
@@ -207,6 +223,10 @@ def _is_second_header(row: Row, columns: list[Column]) -> bool:
     pairs = [(column, _field(row, place)) for place, column in enumerate(columns)]
     spoilt = [column.outliers == [field] and column.counts[field] == 1 for column, field in pairs if column.outliers]
     return all(spoilt) and not any(column.value_of(field) is not None for column, field in pairs)
+
+
+def _is_labelled(row: Row) -> bool:
+    return bool(_NAMES_A_TOTAL.search(_label(row)) or _IS_A_STATISTIC.fullmatch(_label(row)))
 
 
 def _some(texts: list[str]) -> str:

@@ -13,7 +13,7 @@ from cellhost import BaseCell, CallError
 _SHOWN_CHARACTERS = 300
 _LONGEST_LINE = 1 << 24
 _NAMED_PATHS = 10
-_PRIVATE = re.compile(r"\.(git|hg|svn|env(\..*)?)")
+_PRIVATE = re.compile(r"\.(git|hg|svn|envrc|env[._-].+)|.*\.env", re.IGNORECASE)
 
 
 class RegexSearch(BaseCell):
