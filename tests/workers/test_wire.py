@@ -12,7 +12,7 @@ import tempfile
 
 import numpy
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cellhost import Call, CallError
@@ -21,6 +21,7 @@ from cellhost.records.values import to_json
 from cellhost.sandbox.folders import FolderCheck
 from cellhost.sandbox.remote import RemoteWorker
 from cellhost.worker.channel import Channel, FrameTooLargeError
+from support.fuzzing import examples
 from support.workers import WIRE
 
 json_values = st.recursive(
@@ -57,7 +58,7 @@ def test_frames_survive_any_fragmentation(sent, piece):
     assert read_all(b"".join(framed(*frame) for frame in sent), piece, 40) == (sent, EOFError)
 
 
-@settings(max_examples=500)
+@examples(500)
 @given(st.lists(st.binary(max_size=12) | frames.map(lambda frame: framed(*frame))), st.integers(1, 99))
 def test_the_reader_invents_nothing_from_any_bytes(parts, piece):
     data = b"".join(parts)
@@ -90,7 +91,7 @@ def test_any_bytes_from_a_worker_give_a_result_or_a_call_error(forked):
     )
     plausible = st.builds(framed, st.integers(2, 7), st.integers(0, 2), bodies)
 
-    @settings(max_examples=300)
+    @examples(300)
     @given(st.lists(plausible | st.binary(max_size=12), max_size=4), st.binary(max_size=50), st.booleans())
     def check(parts, stderr, describing):
         log, their_log = os.pipe()
@@ -133,7 +134,7 @@ def test_no_answer_of_a_hostile_worker_harms_the_host_or_the_next_call(forked, c
     progress = shaped(message=words, done=st.integers(), total=st.floats(allow_nan=False, allow_infinity=False))
     lines = [b"\x1e[50,", b'"x"]', b"\n", b"Stack (most recent call first):\n", b'  File "/", line 0 in x\n', b"\xff"]
 
-    @settings(max_examples=150)
+    @examples(150)
     @given(st.lists(progress, max_size=2), failures, st.lists(st.sampled_from(lines) | st.binary(max_size=5)))
     def check(reports, failure, output):
         sent = [*((4, json.dumps(report)) for report in reports), (6, json.dumps(failure))]
