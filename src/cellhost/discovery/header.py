@@ -36,8 +36,8 @@ def _script_blocks(lines: list[str]) -> Iterator[tuple[int, int | None]]:
             if lines[start] == OPENING:
                 yield start, end
             start = end = None
-        if opens or (line == OPENING and (start is None or (end is None and lines[start] != OPENING))):
-            start = number
+        if opens or (line == OPENING and (start is None or lines[start] != OPENING)):
+            start, end = number, None
         elif line == _CLOSING and start is not None:
             end = number
 
