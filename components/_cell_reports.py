@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from cellhost import CallError, CellInfo, Host, LoadError, did_you_mean, shorten
+from cellhost import CallError, CellInfo, HostApi, LoadError, did_you_mean, shorten
 from cellhost.authoring import main_code, source_name
 
 Result = dict[str, Any]
@@ -21,7 +21,7 @@ def matching(cells: Iterable[CellInfo], search: str) -> list[CellInfo]:
     return [cell for cell in cells if search.strip().casefold() in words(cell).casefold()]
 
 
-def listing(host: Host, cells: list[CellInfo], show_commands: bool, page: int, page_size: int) -> Result:
+def listing(host: HostApi, cells: list[CellInfo], show_commands: bool, page: int, page_size: int) -> Result:
     pages, errors = max(1, math.ceil(len(cells) / page_size)), host.errors()
     return {
         "components": [_summary(cell, show_commands) for cell in cells[(page - 1) * page_size : page * page_size]],

@@ -5,7 +5,7 @@ from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
-from cellhost import BaseCell, CellInfo, Host, authoring
+from cellhost import BaseCell, CellInfo, HostApi, authoring
 
 from . import _cell_reports as reports
 
@@ -21,7 +21,7 @@ class ComponentBuilder(BaseCell):
     cell_name = "component"
 
     @property
-    def _host(self) -> Host:
+    def _host(self) -> HostApi:
         return self.current_call().host
 
     def _cmd_dir(self) -> Result:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from cellhost import CallError, Host, did_you_mean, shorten
+from cellhost import CallError, HostApi, did_you_mean, shorten
 
 from .folders import Found, SkillFolder, own_folder, search, skill_folders
 from .skill import Skill, Skipped, folded, read_skill
@@ -49,7 +49,7 @@ class Contents(NamedTuple):
 class Catalog:
     """It follows the disk, and reads a file again only when it has changed."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: HostApi) -> None:
         self._host = host
         self._read: dict[tuple[object, ...], Entry] = {}
         self._logged: set[Skipped] = set()

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from msgspec import Meta
 
-from cellhost import Approval, BaseCell, CallError, Cancellation, CellhostError, Host
+from cellhost import Approval, BaseCell, CallError, Cancellation, CellhostError, HostApi
 from cellhost.toolkit.config import read_config
 from cellhost.toolkit.rights import Rights
 
@@ -197,7 +197,7 @@ class Scheduler(BaseCell):
             raise CallError("denied", f"{task.id} is someone else's, or may use tools that you may not.")
         return task
 
-    def _perform(self, host: Host, task: Task, cancellation: Cancellation) -> Outcome:
+    def _perform(self, host: HostApi, task: Task, cancellation: Cancellation) -> Outcome:
         try:
             outcome = self._run(task, cancellation)
         except Exception as error:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 from msgspec import Struct
 
-from cellhost import Call, CellhostError, Host
+from cellhost import Call, CellhostError, HostApi, ParentLoop
 
 if TYPE_CHECKING:
     from cellhost import AgentLoop
@@ -67,8 +67,8 @@ class Conditions(Struct, frozen=True):
 class Loops:
     """Opens the loops for one host's runs, and says why it can't."""
 
-    def __init__(self, host: Host) -> None:
-        self.lender: AgentLoop | None = None
+    def __init__(self, host: HostApi) -> None:
+        self.lender: ParentLoop | None = None
         """The loop that the program gave to `start_background`."""
         self._host = host
         self._address = lru_cache(256)(lambda requirements, *settings: self.open(Conditions(requirements)).address)
@@ -79,7 +79,8 @@ class Loops:
         if lender := self._lender_for(requirements):
             options["client"] = lender.client
             options |= {"request_options": lender.request_options} if requirements.client_options else {}
-        return Call(host=self._host, tool="scheduler").agent(**options)
+        loop: AgentLoop = Call(host=self._host, tool="scheduler").agent(**options)
+        return loop
 
     def obstacle(self, requirements: Requirements) -> str | None:
         """Why this host mustn't run a task with these requirements, and what to do about it."""
@@ -101,7 +102,7 @@ class Loops:
                 return _waits(f"with the model at {address}, and this host's is at {here}", cure)
         return None
 
-    def _lender_for(self, requirements: Requirements) -> "AgentLoop | None":
+    def _lender_for(self, requirements: Requirements) -> ParentLoop | None:
         address = requirements.address or self._host.settings.model.base_url
         return self.lender if self.lender and _same(self.lender.address, address) else None
 
@@ -110,7 +111,7 @@ def _waits(made: str, cure: str) -> str:
     return f"It was made {made}. To run it as it is, {cure}. Otherwise delete it, and create it again here."
 
 
-def _acting_plugins(host: Host) -> set[str]:
+def _acting_plugins(host: HostApi) -> set[str]:
     """The plugins, other than the defaults, that could stop or change anything in a run."""
     added = (plugin for plugin in host.plugins() if plugin.origin != "default" and plugin.name != _TRACING_PLUGIN)
     return {plugin.name for plugin in added if not _HOOKS_THAT_CHANGE_NOTHING.issuperset(plugin.hooks)}
@@ -129,7 +130,7 @@ def _same(address: str, other: str | None) -> bool:
     return other is not None and address.rstrip("/") == other.rstrip("/")
 
 
-def _named(loop: "AgentLoop") -> str:
+def _named(loop: ParentLoop) -> str:
     """All of the person's words that allow something: hosts, and skills asked for by name."""
     from .._given_urls import urls_in
     from .._skills.skill import names_asked_for

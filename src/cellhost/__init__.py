@@ -12,6 +12,8 @@ if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)].split("m")[-1] == "c
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from cellhost.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from cellhost.agent import AgentLoop as AgentLoop
     from cellhost.cell import BaseCell as BaseCell
@@ -23,19 +25,22 @@ if TYPE_CHECKING:
     from cellhost.errors import did_you_mean as did_you_mean
     from cellhost.errors import is_failure as is_failure
     from cellhost.errors import shorten as shorten
-    from cellhost.hookspecs import hookimpl as hookimpl
     from cellhost.host import Host as Host
+    from cellhost.records.approvals import Approval as Approval
     from cellhost.records.attachments import File as File
     from cellhost.records.attachments import Image as Image
-    from cellhost.records.calls import Approval as Approval
     from cellhost.records.calls import Call as Call
-    from cellhost.records.calls import Cancellation as Cancellation
+    from cellhost.records.calls import HostApi as HostApi
+    from cellhost.records.calls import ParentLoop as ParentLoop
+    from cellhost.records.cancellation import Cancellation as Cancellation
+    from cellhost.records.hooks import hookimpl as hookimpl
     from cellhost.records.media import Media as Media
     from cellhost.records.media import split_media as split_media
     from cellhost.records.models import ModelExchange as ModelExchange
     from cellhost.records.policies import Grant as Grant
     from cellhost.records.policies import Policy as Policy
     from cellhost.records.results import Progress as Progress
+    from cellhost.records.settings import Settings as Settings
     from cellhost.records.sources import CellInfo as CellInfo
     from cellhost.records.sources import LoadError as LoadError
     from cellhost.records.sources import RegistryChange as RegistryChange
@@ -51,21 +56,21 @@ if TYPE_CHECKING:
     from cellhost.sandbox.command import CommandSandbox as CommandSandbox
     from cellhost.sandbox.log import CellLog as CellLog
     from cellhost.sandbox.node import NodeWorker as NodeWorker
-    from cellhost.settings.model import Settings as Settings
     from cellhost.system.display import printable as printable
     from cellhost.system.private_files import make_private_folder as make_private_folder
     from cellhost.system.private_files import private_lock as private_lock
     from cellhost.worker.linux.filters import syscall_filter as syscall_filter
 
-__version__ = "0.1.0"
 
 _EXPORTS = {
     "agent": ["AgentLoop"],
     "cell": ["BaseCell", "CommandNotFoundError", "needs_approval"],
     "records.attachments": ["File", "Image"],
-    "records.calls": ["Approval", "Call", "Cancellation"],
+    "records.approvals": ["Approval"],
+    "records.calls": ["Call", "HostApi", "ParentLoop"],
+    "records.cancellation": ["Cancellation"],
     "errors": ["CallError", "CellhostError", "SettingsError", "did_you_mean", "is_failure", "shorten"],
-    "hookspecs": ["hookimpl"],
+    "records.hooks": ["hookimpl"],
     "host": ["Host"],
     "records.media": ["Media", "split_media"],
     "records.models": ["ModelExchange"],
@@ -79,7 +84,7 @@ _EXPORTS = {
     "system.display": ["printable"],
     "system.private_files": ["make_private_folder", "private_lock"],
     "worker.linux.filters": ["syscall_filter"],
-    "settings.model": ["Settings"],
+    "records.settings": ["Settings"],
     "records.specs": ["CellSpec", "CommandSpec", "Description", "ParameterSpec"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

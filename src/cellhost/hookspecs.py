@@ -11,25 +11,24 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 from cellhost.errors import Result
-from cellhost.records.calls import Answer, Approval, Call
+from cellhost.records.approvals import Answer, Approval
+from cellhost.records.calls import Call, HostApi
 from cellhost.records.models import ModelExchange
 from cellhost.records.policies import Policy
+from cellhost.records.settings import ModelSettings, Settings
 from cellhost.records.sources import LoadError, RegistryChange, Source
 from cellhost.records.specs import CellSpec, CommandSpec, Schema
-from cellhost.settings.model import ModelSettings, Settings
-from cellhost.settings.variables import Variables
+from cellhost.records.variables import Variables
+from cellhost.sandbox.base import Sandbox
 
 if TYPE_CHECKING:
-    from cellhost.host import Host
     from cellhost.models import Model
-    from cellhost.sandbox.base import Sandbox
 
 hookspec = pluggy.HookspecMarker("cellhost")
-hookimpl = pluggy.HookimplMarker("cellhost")
 
 
 @hookspec
-def cellhost_discover(settings: Settings, host: "Host", changed: frozenset[Path] | None) -> Iterable[Source] | None:
+def cellhost_discover(settings: Settings, host: HostApi, changed: frozenset[Path] | None) -> Iterable[Source] | None:
     """Give all the sources that this plugin knows now. Every plugin's sources count.
 
     Called at start and at each reload, so it must be quick. `changed` holds the paths that caused the
@@ -40,7 +39,7 @@ def cellhost_discover(settings: Settings, host: "Host", changed: frozenset[Path]
 
 
 @hookspec(firstresult=True)
-def cellhost_open_sandbox(source: Source, policy: Policy) -> "Sandbox | None":
+def cellhost_open_sandbox(source: Source, policy: Policy) -> Sandbox | None:
     """Give the sandbox for an untrusted source, usually if `policy.backend` is this plugin's name.
 
     Called for each revision and policy, even if no worker will be needed, so leave the work to
@@ -108,10 +107,10 @@ def cellhost_model_replied(exchange: ModelExchange) -> None:
 
 
 @hookspec
-def cellhost_registry_changed(host: "Host", change: RegistryChange) -> None:
+def cellhost_registry_changed(host: HostApi, change: RegistryChange) -> None:
     """Called after each new version of the registry, in order."""
 
 
 @hookspec
-def cellhost_close(host: "Host") -> None:
+def cellhost_close(host: HostApi) -> None:
     """Called once when the host closes, after its workers have stopped, in each process that has used it."""

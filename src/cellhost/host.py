@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import msgspec
 from msgspec.structs import replace
@@ -12,43 +12,31 @@ from msgspec.structs import replace
 from cellhost.calls.arguments import Arguments
 from cellhost.cell import running
 from cellhost.errors import CellhostError, Result
-from cellhost.plugins import PluginInfo
-from cellhost.records.calls import Answer, Approval, Approver, Call, Cancellation
+from cellhost.records.approvals import Answer, Approval, Approver
+from cellhost.records.calls import Call, CallOptions, ParentLoop
+from cellhost.records.cancellation import Cancellation
 from cellhost.records.models import ModelExchange
+from cellhost.records.plugins import PluginInfo
 from cellhost.records.policies import Grant
 from cellhost.records.results import Progress
+from cellhost.records.secrets import Secrets
+from cellhost.records.settings import ModelSettings, Settings
 from cellhost.records.sources import CellInfo, LoadError, Source
-from cellhost.registry.snapshot import Snapshot
 from cellhost.registry.unmatched_names import unmatched_names
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.fallback import offer_process_backend
 from cellhost.services import Listener, Services
 from cellhost.settings import grants
 from cellhost.settings.live import LiveSettings
-from cellhost.settings.model import ModelSettings, Settings
 from cellhost.system import forks
 from cellhost.system.cache import Cache
 from cellhost.system.environment import cellhost_stamp, python_path
-from cellhost.system.secrets import Secrets
 
 if TYPE_CHECKING:
     from cellhost.agent import AgentLoop
     from cellhost.models import Model
 
 logging.getLogger("cellhost").addHandler(logging.NullHandler())
-
-
-class CallOptions(TypedDict, total=False):
-    """The keywords of `Host.call` and `Host.acall`. `Call` explains each."""
-
-    session_id: str | None
-    platform_context: Mapping[str, Any] | None
-    allowed_tools: Iterable[str] | None
-    on_progress: Callable[[Progress], object] | None
-    on_start: Callable[[], object] | None
-    approve: Approver | None
-    cancellation: Cancellation | None
-    parent: "AgentLoop | None"
 
 
 class Host:
@@ -116,22 +104,34 @@ class Host:
         """Every secret that the host has handed out. Its `mask` hides them in text or JSON data."""
         return self._settings.secrets
 
-    @property
-    def snapshot(self) -> Snapshot:
-        """The registry as it stands, for cellhost's own front ends. It is not part of the public API."""
-        return self._services.registry.snapshot
-
     def tools(self) -> list[dict[str, Any]]:
         """Chat-completions tool definitions, in a stable order. The caller may change its copy."""
         definitions: list[dict[str, Any]] = msgspec.json.decode(self._services.registry.snapshot.definitions_json)
         return definitions
 
+    def cell(self, tool: str) -> CellInfo | None:
+        """The served cell that has this tool name."""
+        served = self._services.registry.snapshot.tools.get(tool)
+        return served.info if served else None
+
     def cells(self) -> dict[str, CellInfo]:
         """Every served cell by tool name, including those that wait for credentials."""
         return {name: tool.info for name, tool in self._services.registry.snapshot.tools.items()}
 
+    def loaded_cells(self) -> list[CellInfo]:
+        """The served cells, and those that have loaded but are switched off or were refused their name."""
+        return self._services.registry.snapshot.loaded_cells()
+
+    def name_owners(self) -> dict[str, str]:
+        """The name of the source that each tool name stays with, even while it is broken or switched off."""
+        return {name: owner.source_name for name, owner in self._services.registry.snapshot.owners.items()}
+
     def errors(self) -> list[LoadError]:
         return list(self._services.registry.snapshot.errors)
+
+    def load_error(self, tool: str) -> LoadError | None:
+        """The error that may be why a tool is missing."""
+        return self._services.registry.snapshot.failure_of(tool)
 
     def warnings(self) -> list[str]:
         """The names in the settings that match nothing."""
@@ -198,6 +198,12 @@ class Host:
         answer = self._services.plugins.hook.cellhost_approve(approval=approval)
         return None if answer is None else _checked(answer)
 
+    def agent(self, **options: Any) -> "AgentLoop":
+        """`AgentLoop(self, **options)`."""
+        from cellhost.agent import AgentLoop
+
+        return AgentLoop(self, **options)
+
     def open_model(self, settings: ModelSettings, client: object, options: Mapping[str, Any]) -> "Model | None":
         """Ask the plugins for a model. Agent loops call this."""
         model: Model | None = self._services.plugins.hook.cellhost_open_model(
@@ -214,7 +220,7 @@ class Host:
         """The sandbox that this source gets if it isn't trusted, with the grants of its name."""
         return self._services.registry.open_sandbox(source)
 
-    def start_background(self, agent: "AgentLoop | None" = None) -> None:
+    def start_background(self, agent: ParentLoop | None = None) -> None:
         """Start the cells' background work, such as scheduled tasks, in this process until the host closes.
 
         `agent` lends its client to the scheduled tasks that were made with one like it.
@@ -274,7 +280,7 @@ class Host:
         on_start: Callable[[], object] | None = None,
         approve: Approver | None = None,
         cancellation: Cancellation | None = None,
-        parent: "AgentLoop | None" = None,
+        parent: ParentLoop | None = None,
     ) -> Call:
         allowed = None if allowed_tools is None else frozenset(allowed_tools)
         outer = running.get()

@@ -3,24 +3,19 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import pluggy
 
 from cellhost import hookspecs
 from cellhost.discovery.distributions import InstalledEntry
 from cellhost.errors import did_you_mean
+from cellhost.records.hooks import hookimpl
+from cellhost.records.plugins import PluginInfo
 from cellhost.records.sources import LoadError
 
 _HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("cellhost_"))
 _log = logging.getLogger("cellhost")
-
-
-class PluginInfo(NamedTuple):
-    name: str
-    origin: str
-    hooks: tuple[str, ...]
-    blocked: bool = False
 
 
 class Plugins:
@@ -87,7 +82,7 @@ class Plugins:
         for item in [item for item in first_to_last if item not in wrappers] + wrappers[::-1]:
             manager = pluggy.PluginManager("cellhost")
             manager.add_hookspecs(hookspecs)
-            for function in [item.function, *([hookspecs.hookimpl(lambda result: result)] if item in wrappers else [])]:
+            for function in [item.function, *([hookimpl(lambda result: result)] if item in wrappers else [])]:
                 manager.register(SimpleNamespace(**{hook: function}))
             callers.append(getattr(manager.hook, hook))
         return callers

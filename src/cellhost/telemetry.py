@@ -10,13 +10,13 @@ from time import time_ns
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from cellhost import __version__
 from cellhost.errors import CellhostError, Result, is_failure, shorten
-from cellhost.hookspecs import hookimpl
 from cellhost.records.calls import Call
+from cellhost.records.hooks import hookimpl
 from cellhost.records.models import ModelExchange
 from cellhost.records.sources import LoadError, Source
 from cellhost.records.values import to_json
+from cellhost.version import __version__
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
@@ -102,7 +102,7 @@ class OpenTelemetry:
 
     def _start_call(self, call: Call) -> "Span":
         # A name that no tool has is a model's own text, and would make any number of span names.
-        tool = call.tool if call.tool in call.host.snapshot.tools else None
+        tool = call.tool if call.host.cell(call.tool) else None
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": tool or shorten(str(call.tool), 64),

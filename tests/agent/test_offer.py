@@ -32,7 +32,11 @@ def test_past_the_limit_the_model_gets_the_relevant_tools_and_can_find_the_rest(
     first, second, third = map(functions, model.requests)
     built_in = {name for name, cell in agent.host.cells().items() if cell.source.kind == "builtin"}
     assert len(first) == len(second) == 128
-    assert first.keys() >= {"tool_250", "find_tools", *built_in.intersection(agent.host.snapshot.offered)}
+    assert first.keys() >= {
+        "tool_250",
+        "find_tools",
+        *built_in.intersection(tool["function"]["name"] for tool in agent.host.tools()),
+    }
     assert "more tools" in first["find_tools"]["description"]
     assert [found["tools"][0]["name"] for found in model.results[:3]] == ["tool_290", "tool_295", "tool_299"]
     assert second.keys() - first.keys() >= {"tool_290", "tool_295", "tool_299"}

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from cellhost import Grant, Host, SettingsError
-from cellhost.settings.model import Settings
+from cellhost.records.settings import Settings
 from cellhost.settings.reading import parse, read_text
 
 HOME = Path("/home")

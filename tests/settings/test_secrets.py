@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cellhost import Grant
+from cellhost.records.secrets import HIDDEN, Secrets
 from cellhost.settings.reading import parse
 from cellhost.settings.secrets import secrets_in, secrets_of
-from cellhost.system.secrets import HIDDEN, Secrets
 from support import wait_until
 
 KEY = "sk-9fK2/xQ7+mZ4pL8w"

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from cellhost import Grant, Host
-from cellhost.settings.variables import read_env_file
+from cellhost.settings.env_file import read_env_file
 from support import wait_until
 
 CELL = "def _cmd_go(self): return [os.environ.get(name) for name in ('CITY', 'OTHER')] + [self.config.get('place')]"

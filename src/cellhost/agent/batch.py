@@ -1,7 +1,7 @@
 """Runs the calls of one reply together."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
 
@@ -10,8 +10,8 @@ from cellhost.agent.events import CallFinished, CallStarted, Emit
 from cellhost.errors import CallError, Result
 from cellhost.models import waiting
 from cellhost.models.messages import Message
-from cellhost.records.calls import Cancellation, cancelled
-from cellhost.registry.snapshot import Snapshot
+from cellhost.records.cancellation import Cancellation, cancelled
+from cellhost.records.sources import CellInfo
 
 NOT_BEGUN = CallError("crashed", "The run was interrupted before this call began, so it didn't run.").result
 _UNFINISHED = CallError(
@@ -49,20 +49,20 @@ class Batch:
         self._outcomes: dict[str, tuple[CallFinished, Message]] = {}
         self._lock = threading.RLock()
 
-    def run(self, snapshot: Snapshot, waiter: waiting.Waiter) -> list[tuple[CallFinished, Message]]:
+    def run(self, cells: Mapping[str, CellInfo], waiter: waiting.Waiter) -> list[tuple[CallFinished, Message]]:
         """Each call's event and message, in the order of the reply."""
         try:
-            waiter.run(lambda: self._run_queues(snapshot, waiter.cancellation), _GRACE_SECONDS)
+            waiter.run(lambda: self._run_queues(cells, waiter.cancellation), _GRACE_SECONDS)
         except waiting.RunCancelledError:  # A cell in the host can't be stopped, only left behind.
             with self._lock:
                 for call in self._calls:
                     self._finish(call, _UNFINISHED if call.id in self._begun else cancelled(began=False).result, 0)
         return [self._outcomes[call.id] for call in self._calls]
 
-    def _run_queues(self, snapshot: Snapshot, cancellation: Cancellation) -> None:
+    def _run_queues(self, cells: Mapping[str, CellInfo], cancellation: Cancellation) -> None:
         queues: dict[str | int, list[RequestedCall]] = {}
         for position, call in enumerate(self._calls):
-            queues.setdefault(call.tool if _runs_in_order(snapshot, call.tool) else position, []).append(call)
+            queues.setdefault(call.tool if _runs_in_order(cells, call.tool) else position, []).append(call)
         first, *others = queues.values()
         running = [waiting.start(partial(self._run_queue, queue, cancellation)) for queue in others]
         self._run_queue(first, cancellation)
@@ -104,9 +104,9 @@ class Batch:
             self._emit(finished)
 
 
-def _runs_in_order(snapshot: Snapshot, name: str) -> bool:
+def _runs_in_order(cells: Mapping[str, CellInfo], name: str) -> bool:
     """A lone worker takes calls one by one anyway, and threads would race for their places in its queue."""
-    if name in _ORDER_MATTERS or not (tool := snapshot.tools.get(name)):
+    if name in _ORDER_MATTERS or not (cell := cells.get(name)):
         return True
-    own_sandbox = tool.info.source.sandbox
-    return not (tool.info.policy.trusted or tool.info.spec.concurrency > 1 or (own_sandbox and own_sandbox.reentrant))
+    own_sandbox = cell.source.sandbox
+    return not (cell.policy.trusted or cell.spec.concurrency > 1 or (own_sandbox and own_sandbox.reentrant))

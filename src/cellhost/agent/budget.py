@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 from cellhost.agent.tokens import BYTES_PER_TOKEN
-from cellhost.settings.model import ModelSettings
+from cellhost.records.settings import ModelSettings
 
 MIN_RESULT_CHARS = 500
 _SKILL_CHARS = 8000

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ import msgspec
 
 from cellhost.errors import CallError, Result, shorten
 from cellhost.models.messages import Json
-from cellhost.registry.snapshot import Snapshot
+from cellhost.records.sources import CellInfo
 from cellhost.schema.strict import strict_tool
 
 _PAGE = 10
@@ -27,23 +27,31 @@ class _Search(msgspec.Struct):
 
 
 class Catalog:
-    """The tools of one snapshot that a loop may use."""
+    """The tools of one version of the registry that a loop may use."""
 
     def __init__(
-        self, snapshot: Snapshot, allowed: frozenset[str] | None, limit: int, max_bytes: int | None, strict: bool
+        self,
+        version: int,
+        cells: Mapping[str, CellInfo],
+        allowed: frozenset[str] | None,
+        limit: int,
+        max_bytes: int | None,
+        strict: bool,
     ) -> None:
-        self.snapshot = snapshot
-        offered = snapshot.offered
-        self.tools = offered if allowed is None else {name: offered[name] for name in offered if name in allowed}
+        self.version = version
+        self.cells = cells
+        offered = (name for name, cell in cells.items() if not cell.unavailable)
+        self.tools = {name: cells[name] for name in offered if allowed is None or name in allowed}
         self.finder: str | None = None
         """The name of the tool that finds the others, if there are too many to offer."""
         self._limit = limit
         self._max_bytes = max_bytes
         self._strict = strict
         self._strict_definitions: dict[str, Json] = {}
+        self._sizes: dict[str, int] = {}
         if len(self.tools) > limit or (max_bytes and sum(map(self._size, self.tools)) > max_bytes):
             self.finder = "find_tools"
-            while self.finder in snapshot.tools:
+            while self.finder in cells:
                 self.finder += "_"
 
     def offer(self, recent: Iterable[str], prompt: str) -> tuple[Json, ...]:
@@ -85,7 +93,7 @@ class Catalog:
 
     @cached_property
     def _built_in(self) -> list[str]:
-        return [name for name, tool in self.tools.items() if tool.info.source.kind == "builtin"]
+        return [name for name, cell in self.tools.items() if cell.source.built_in]
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -116,16 +124,18 @@ class Catalog:
 
     def _definition(self, name: str) -> Json:
         if not self._strict:
-            return self.tools[name].info.definition
+            return self.tools[name].definition
         if name not in self._strict_definitions:
-            self._strict_definitions[name] = strict_tool(self.tools[name].info.definition)
+            self._strict_definitions[name] = strict_tool(self.tools[name].definition)
         return self._strict_definitions[name]
 
     def _size(self, name: str) -> int:
-        return len(self.tools[name].definition_json)
+        if name not in self._sizes:
+            self._sizes[name] = len(msgspec.json.encode(self.tools[name].definition))
+        return self._sizes[name]
 
     def _about(self, name: str) -> str:
-        return str(self.tools[name].info.definition["function"].get("description", ""))
+        return str(self.tools[name].definition["function"].get("description", ""))
 
     def _ranked(self, query: str) -> list[str]:
         """The tools that share a word with the query. Rare words count most, and a whole name more than any."""

@@ -16,9 +16,9 @@ from cellhost.agent.tokens import BYTES_PER_TOKEN
 from cellhost.errors import CellhostError, shorten
 from cellhost.models.chat_format import to_chat, with_attachments
 from cellhost.models.messages import Message
-from cellhost.settings.model import Settings
+from cellhost.records.secrets import Secrets
+from cellhost.records.settings import Settings
 from cellhost.settings.places import state_path
-from cellhost.system.secrets import Secrets
 from cellhost.toolkit.saved_files import SavedFiles
 from cellhost.toolkit.storage import Database
 

@@ -20,17 +20,19 @@ from cellhost.agent.catalog import Catalog
 from cellhost.agent.conversations import Conversations, StoredTurn
 from cellhost.agent.events import Emit, Event, RunResult
 from cellhost.agent.given_history import GivenTurn, read_messages
+from cellhost.agent.hosts import LoopHost
 from cellhost.agent.opening import ModelOpener
 from cellhost.agent.run import Run
 from cellhost.errors import CellhostError
-from cellhost.host import Host
 from cellhost.models import waiting
 from cellhost.models.base import Model
 from cellhost.models.chat_format import part_from_chat
 from cellhost.models.messages import Message
-from cellhost.records.calls import Answer, Approval, Call, Cancellation
+from cellhost.records.approvals import Answer, Approval
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import Cancellation
+from cellhost.records.settings import ModelSettings
 from cellhost.records.values import to_json
-from cellhost.settings.model import ModelSettings
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -101,7 +103,7 @@ class AgentLoop:
 
     def __init__(
         self,
-        host: Host,
+        host: LoopHost,
         model: str | None = None,
         *,
         client: Any = None,
@@ -110,7 +112,7 @@ class AgentLoop:
         **options: Unpack[LoopOptions],
     ) -> None:
         _check_keywords("AgentLoop", options, LoopOptions)
-        parent = caller.parent if caller else None
+        parent = caller.parent if caller and isinstance(caller.parent, AgentLoop) else None
         self.host = host
         self.depth: int = parent.depth + 1 if parent else 0
         """How many loops stand above this one."""
@@ -235,7 +237,7 @@ class AgentLoop:
         turn = agent._open_turn(prompt, options.get("session_id"), options.get("messages"))
         agent._user_text = self._user_text or (lambda: "\n".join([agent.system_prompt or "", *turn.user_prompts()]))
         output = options.get("output")
-        answer_tool = None if output is None else AnswerTool(output, self.host.snapshot.tools, agent.settings.strict)
+        answer_tool = None if output is None else AnswerTool(output, self.host.cells(), agent.settings.strict)
         return Run(agent, turn, options.get("session_id"), options.get("platform_context"), answer_tool)
 
     def _open_turn(
@@ -263,12 +265,12 @@ class AgentLoop:
 
     def _catalog(self, leaves_room: bool) -> Catalog:
         """`leaves_room` keeps one place free, for the tool that takes a typed answer."""
-        settings, snapshot = self.settings, self.host.snapshot
+        settings, version = self.settings, self.host.version
         key = (self.tools, max(settings.max_tools - leaves_room, 2), Budget.of(settings).tool_bytes, settings.strict)
-        if (catalog := self._catalogs.get(key)) is None or catalog.snapshot is not snapshot:
+        if (catalog := self._catalogs.get(key)) is None or catalog.version != version:
             if len(self._catalogs) >= _MAX_CATALOGS:
                 self._catalogs.clear()
-            catalog = self._catalogs[key] = Catalog(snapshot, *key)
+            catalog = self._catalogs[key] = Catalog(version, self.host.cells(), *key)
         return catalog
 
     def _check_tools(self) -> list[str]:

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from cellhost.host import Host
+from cellhost.agent.hosts import LoopHost
 from cellhost.models.base import Model
 from cellhost.models.failures import unknown_api
-from cellhost.settings.model import ModelSettings
+from cellhost.records.settings import ModelSettings
 from cellhost.settings.secrets import secrets_in
 
 _OPENAI_APIS = {"auto", "chat", "responses"}
@@ -17,7 +17,7 @@ _MAX_KEPT = 64
 class ModelOpener:
     """It is made with what the loop was made with."""
 
-    def __init__(self, host: Host, settings: ModelSettings, client: object, options: Mapping[str, Any]) -> None:
+    def __init__(self, host: LoopHost, settings: ModelSettings, client: object, options: Mapping[str, Any]) -> None:
         self._host = host
         self._settings = settings
         self._client = client

@@ -38,7 +38,7 @@ from cellhost.models.base import ModelError, ModelResponse
 from cellhost.models.failures import is_overflow
 from cellhost.models.messages import Message
 from cellhost.models.waiting import RunCancelledError, Waiter
-from cellhost.records.calls import Answer, Approval
+from cellhost.records.approvals import Answer, Approval
 from cellhost.records.models import ModelExchange
 from cellhost.toolkit.saved_files import SavedFiles
 
@@ -252,7 +252,7 @@ class Run:
             removed = tuple(name for name in old if name not in new)
             self._recent_tools += added + updated
             if added or updated or removed:
-                self._emit(ToolsChanged(self._catalog.snapshot.version, added, updated, removed))
+                self._emit(ToolsChanged(self._catalog.version, added, updated, removed))
 
     def _system(self) -> str:
         agent, tools = self._agent, self._catalog.tools
@@ -279,9 +279,7 @@ class Run:
             position = turn.add([reply, *(self._describe(call.id, NOT_BEGUN) for call in calls)])
             store = turn.replace_result
         self._recent_tools += [call.tool for call in calls]
-        outcomes = Batch(calls, self._perform, self._describe, store, self._emit).run(
-            self._catalog.snapshot, self.waiter
-        )
+        outcomes = Batch(calls, self._perform, self._describe, store, self._emit).run(self._catalog.cells, self.waiter)
         self._calls += [finished for finished, _ in outcomes]
         messages = [reply, *(message for _, message in outcomes)]
         self._history.add(Step(messages, position=position or turn.add(messages)))

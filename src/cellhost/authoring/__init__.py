@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from cellhost.discovery.builtin import BUILTIN_CELLS as BUILTIN_CELLS
     from cellhost.discovery.builtin import builtin_dir as builtin_dir
     from cellhost.discovery.layout import SKILLS as SKILLS
-    from cellhost.settings.model import source_name as source_name
+    from cellhost.records.settings import source_name as source_name
     from cellhost.settings.places import protected_paths as protected_paths
 
 _EXPORTS = {
@@ -39,7 +39,7 @@ _EXPORTS = {
     "authoring.whitelist": ["unlist_with_approval", "whitelist_with_approval"],
     "discovery.builtin": ["BUILTIN_CELLS", "builtin_dir"],
     "discovery.layout": ["SKILLS"],
-    "settings.model": ["source_name"],
+    "records.settings": ["source_name"],
     "settings.places": ["protected_paths"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -13,7 +13,8 @@ from cellhost.authoring.layout import Layout, imports_of
 from cellhost.authoring.outcome import outcome
 from cellhost.discovery.syntax import source_text
 from cellhost.errors import CallError, Result
-from cellhost.records.calls import Approval, Call
+from cellhost.records.approvals import Approval
+from cellhost.records.calls import Call
 from cellhost.registry.authorship import Authorship
 from cellhost.system.display import printable, quoted_lines
 from cellhost.toolkit.paths import Root

@@ -12,8 +12,8 @@ from cellhost.discovery.builtin import BUILTIN_SOURCES
 from cellhost.discovery.folder import folder_source
 from cellhost.discovery.layout import unit_name
 from cellhost.errors import CellhostError, SettingsError
+from cellhost.records.settings import Settings
 from cellhost.records.sources import CellInfo, Source
-from cellhost.settings.model import Settings
 from cellhost.settings.naming import names_of, needs_approval, sources_with_rights
 from cellhost.worker.importer import PACKAGE, is_helper_name
 
@@ -64,7 +64,7 @@ class Guard:
 
 def _restricted(host: CellHost, settings: Settings) -> Iterator[tuple[str, str]]:
     """The sources whose code could slip out of a restriction, as by renaming its tool, each with the reason."""
-    cells = host.snapshot.loaded_cells()
+    cells = host.loaded_cells()
     for cell in cells:
         if cell.source.in_components and (reason := _restriction(cell, settings)):
             yield cell.source.name, reason
@@ -72,7 +72,7 @@ def _restricted(host: CellHost, settings: Settings) -> Iterator[tuple[str, str]]
     entries = (*settings.require_approval, *settings.disabled_components)
     names = {entry.removeprefix(f"{PACKAGE}.").partition(".")[0] for entry in entries}
     names -= {cell.name for cell in cells if cell.source.built_in}
-    owners = {owner.source_name for name, owner in host.snapshot.owners.items() if name in names}
+    owners = {owner for name, owner in host.name_owners().items() if name in names}
     loaded = {cell.source.origin for cell in cells} - {error.source for error in host.errors()}
     for source in host.sources():
         is_unknown = source.in_components and source.origin not in loaded

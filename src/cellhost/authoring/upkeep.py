@@ -22,7 +22,7 @@ def create_cell(call: Call, name: str, files: Mapping[str, str]) -> Result:
     root = Root(host.settings.components_dir)
 
     def plan() -> list[Change]:
-        is_taken = name in host.snapshot.tools or name in host.snapshot.owners
+        is_taken = name in host.cells() or name in host.name_owners()
         if is_taken or any(root.stat(path, follow_last=False) for path in (name, f"{name}.py")):
             message = f"{name} already exists. Change it with the `file` tool, or pick another name."
             raise CallError("invalid_arguments", message)

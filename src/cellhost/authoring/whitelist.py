@@ -5,10 +5,11 @@ from cellhost.authoring.changes import require_approval
 from cellhost.authoring.layout import UNREADABLE, Layout
 from cellhost.discovery.builtin import BUILTIN_SOURCES, RESERVED_TOOLS
 from cellhost.errors import CallError, CellhostError, did_you_mean
-from cellhost.records.calls import Approval, Call
+from cellhost.records.approvals import Approval
+from cellhost.records.calls import Call
+from cellhost.records.settings import source_name
 from cellhost.registry.authorship import Authorship
 from cellhost.settings.editing import SettingsEditor, edit_settings
-from cellhost.settings.model import source_name
 from cellhost.system.display import printable
 
 

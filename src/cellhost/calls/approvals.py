@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from functools import partial
 
 from cellhost.errors import CallError
-from cellhost.records.calls import Approval, Call
+from cellhost.records.approvals import Approval
+from cellhost.records.calls import Call
 from cellhost.records.sources import CellInfo, Source
 from cellhost.records.values import to_json
 from cellhost.registry.registry import Registry

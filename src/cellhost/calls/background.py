@@ -7,9 +7,9 @@ from collections.abc import Callable
 from cellhost.errors import CallError
 from cellhost.pool.base import Runner
 from cellhost.records.calls import Call
+from cellhost.records.secrets import Secrets
 from cellhost.records.specs import BACKGROUND
 from cellhost.registry.registry import Registry
-from cellhost.system.secrets import Secrets
 
 _STOP_SECONDS = 5
 _log = logging.getLogger("cellhost")

@@ -3,7 +3,8 @@
 from weakref import WeakKeyDictionary
 
 from cellhost.errors import CallError
-from cellhost.records.calls import Approval, Call
+from cellhost.records.approvals import Approval
+from cellhost.records.calls import Call
 from cellhost.registry.authorship import Authorship
 from cellhost.registry.snapshot import Tool
 from cellhost.settings.grants import cellhost_command

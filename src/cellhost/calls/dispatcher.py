@@ -20,7 +20,8 @@ from cellhost.cell import CommandNotFoundError, clean_command_name
 from cellhost.errors import CallError, Result
 from cellhost.plugins import Plugins
 from cellhost.pool.threads import Threads
-from cellhost.records.calls import Call, Cancellation, cancelled
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import Cancellation, cancelled
 from cellhost.records.results import Progress
 from cellhost.records.values import to_json
 from cellhost.registry.registry import Registry

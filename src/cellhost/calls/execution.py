@@ -10,7 +10,9 @@ from cellhost.calls.lookup import find_tool
 from cellhost.calls.waiting import Waiter
 from cellhost.cell import CommandNotFoundError
 from cellhost.errors import CallError, Result
-from cellhost.records.calls import Approval, Call, cancelled
+from cellhost.records.approvals import Approval
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import cancelled
 from cellhost.records.policies import Grant
 from cellhost.registry.registry import Registry
 from cellhost.registry.snapshot import Tool

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cellhost.errors import CallError
-from cellhost.hookspecs import hookimpl
+from cellhost.records.hooks import hookimpl
 from cellhost.records.specs import CellSpec, Schema
 from cellhost.schema.checking import Checker
 from cellhost.schema.tool import parameter_names

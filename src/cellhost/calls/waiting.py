@@ -9,7 +9,8 @@ from typing import Generic, Protocol, TypeVar
 from cellhost.errors import CallError, Result
 from cellhost.pool.base import QueuedCall
 from cellhost.pool.threads import Threads
-from cellhost.records.calls import Call, cancelled
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import cancelled
 
 _Value = TypeVar("_Value")
 

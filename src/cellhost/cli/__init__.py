@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
-from cellhost import __version__
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.system.display import printable
+from cellhost.version import __version__
 
 
 class _Commands(click.Group):

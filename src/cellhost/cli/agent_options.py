@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from cellhost.errors import CellhostError, did_you_mean
-from cellhost.records.calls import Approver
+from cellhost.records.approvals import Approver
 
 if TYPE_CHECKING:
     from cellhost.agent import AgentLoop

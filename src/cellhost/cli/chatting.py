@@ -21,6 +21,7 @@ from cellhost.cli.output import plain_console, table
 from cellhost.cli.terminal import show_between_questions
 from cellhost.cli.transcript import Transcript, line, markdown
 from cellhost.errors import CellhostError, did_you_mean, shorten
+from cellhost.host import Host
 from cellhost.settings.places import state_path
 from cellhost.system.display import printable, quoted_lines
 from cellhost.system.private_files import open_private
@@ -30,7 +31,8 @@ _RECAP = 6
 
 
 class Chat:
-    def __init__(self, agent: AgentLoop, follower: Follower, session_id: str | None) -> None:
+    def __init__(self, host: Host, agent: AgentLoop, follower: Follower, session_id: str | None) -> None:
+        self._host = host
         self._agent = agent
         self._follower = follower
         self._session_id = session_id or _new_id()
@@ -50,7 +52,7 @@ class Chat:
         self._say(f"{self._agent.model} with {count} tool{'s' * (count != 1)}. /help lists the commands.")
         self._recap()
         with suppress(EOFError), _showing_tasks(self._console):
-            self._agent.host.start_background()
+            self._host.start_background()
             while True:
                 try:
                     with patch_stdout(raw=True):  # A task's news goes above what is being typed.
@@ -66,7 +68,7 @@ class Chat:
     def _prompter(self) -> PromptSession[str]:
         keys = KeyBindings()
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
-        host = self._agent.host
+        host = self._host
         return PromptSession(
             history=_History(state_path(host.settings, "chat-history"), host.secrets.mask),
             key_bindings=keys,
@@ -87,11 +89,11 @@ class Chat:
                 self._say(STOPS[result.stop_reason], "yellow")
 
     def _tools(self, _: str) -> None:
-        cells = self._agent.host.cells()
+        cells = self._host.cells()
         about = {name: cells[name].definition["function"]["description"] for name in self._offered() if name in cells}
         rows = [(name, shorten(text.partition("\n")[0], 100)) for name, text in about.items()]
         self._console.print(table(["Tool", "What it does"], rows))
-        for error in self._agent.host.errors():
+        for error in self._host.errors():
             self._say(str(error), "red")
 
     def _sessions(self, _: str) -> None:
@@ -135,7 +137,8 @@ class Chat:
 
     def _offered(self) -> list[str]:
         allowed = self._agent.tools
-        return [name for name in self._agent.host.snapshot.offered if allowed is None or name in allowed]
+        offered = (name for name, cell in self._host.cells().items() if not cell.unavailable)
+        return [name for name in offered if allowed is None or name in allowed]
 
     def _say(self, text: str, style: str = "dim") -> None:
         self._console.print(Text(printable(text), style))

@@ -11,7 +11,8 @@ from cellhost.agent import AgentLoop, CallFinished, Event, Notice, RunResult
 from cellhost.cli.media_files import save_media
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.models import waiting
-from cellhost.records.calls import Answer, Approval, Approver, Cancellation
+from cellhost.records.approvals import Answer, Approval, Approver
+from cellhost.records.cancellation import Cancellation
 
 STOPS = {
     "max_steps": "The model hadn't finished at the step limit. Raise --max-steps or model.max_steps.",

@@ -16,9 +16,9 @@ from cellhost.cli.output import PrintableFormatter
 from cellhost.cli.terminal import ask_at_terminal, warn
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.host import Host
-from cellhost.records.calls import Answer, Approval, Approver
+from cellhost.records.approvals import Answer, Approval, Approver
+from cellhost.records.settings import FILE_NAME, STATE_FOLDER, source_name
 from cellhost.records.sources import LoadError, Source
-from cellhost.settings.model import FILE_NAME, STATE_FOLDER, source_name
 
 _QUIET_START_SECONDS = 0.5
 _FEW_CELLS = 30

@@ -9,7 +9,7 @@ from typing import Any
 
 from cellhost.errors import CellhostError, Result
 from cellhost.records.media import Media, replace_media, suffix_of
-from cellhost.settings.model import Settings
+from cellhost.records.settings import Settings
 from cellhost.settings.places import state_path
 from cellhost.system.private_files import open_private
 from cellhost.toolkit.paths import safe_filename

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import click
 
 from cellhost.cli.output import echo
-from cellhost.records.calls import Answer, Approval
+from cellhost.records.approvals import Answer, Approval
 from cellhost.system.display import printable
 
 _one_question_at_a_time = threading.Lock()

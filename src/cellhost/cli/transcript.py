@@ -24,7 +24,7 @@ from cellhost.agent import (
 )
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import is_failure, shorten
-from cellhost.records.calls import Answer, Approval
+from cellhost.records.approvals import Answer, Approval
 from cellhost.records.values import to_json
 from cellhost.system.display import printable
 

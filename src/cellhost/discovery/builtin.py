@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cellhost.discovery.scanner import FolderScanner, Rules
-from cellhost.hookspecs import hookimpl
+from cellhost.records.hooks import hookimpl
 from cellhost.records.policies import Limits
 from cellhost.records.sources import Source
 from cellhost.system.cache import Cache

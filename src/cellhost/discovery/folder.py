@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from cellhost.discovery.scanner import FolderScanner, Rules
-from cellhost.hookspecs import hookimpl
+from cellhost.records.hooks import hookimpl
+from cellhost.records.settings import Settings, source_name
 from cellhost.records.sources import Source
-from cellhost.settings.model import Settings, source_name
 from cellhost.settings.naming import sources_with_rights
 from cellhost.system.cache import Cache
 from cellhost.worker.importer import PACKAGE

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cellhost.discovery.distributions import CELLS, Installed
-from cellhost.hookspecs import hookimpl
+from cellhost.records.hooks import hookimpl
 from cellhost.records.sources import Source
 
 _RANK = 2

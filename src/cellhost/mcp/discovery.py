@@ -3,10 +3,10 @@
 import threading
 from typing import TYPE_CHECKING
 
-from cellhost.hookspecs import hookimpl
 from cellhost.mcp.hosts import ConsumingHost
+from cellhost.records.hooks import hookimpl
+from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
-from cellhost.settings.model import Settings
 
 if TYPE_CHECKING:
     from cellhost.mcp.upstream import Upstream

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from cellhost.errors import Result
 from cellhost.mcp.hosts import ServedHost
-from cellhost.records.calls import Answer, Approval
+from cellhost.records.approvals import Answer, Approval
 from cellhost.records.results import Progress
 from cellhost.records.values import to_json
 

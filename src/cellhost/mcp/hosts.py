@@ -5,26 +5,25 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from cellhost.errors import Result
-from cellhost.records.calls import Approver
+from cellhost.records.approvals import Approver
 from cellhost.records.results import Progress
-from cellhost.records.sources import RegistryChange
-from cellhost.registry.snapshot import Snapshot
-from cellhost.settings.model import Settings
+from cellhost.records.settings import Settings
+from cellhost.records.sources import CellInfo, RegistryChange
 
 
 class ConsumingHost(Protocol):
     @property
     def settings(self) -> Settings: ...
 
-    @property
-    def snapshot(self) -> Snapshot: ...
+    def cell(self, tool: str) -> CellInfo | None: ...
 
     def reload(self, paths: Iterable[str | os.PathLike[str]] | None = None) -> None: ...
 
 
 class ServedHost(Protocol):
-    @property
-    def snapshot(self) -> Snapshot: ...
+    def tools(self) -> list[dict[str, Any]]: ...
+
+    def cell(self, tool: str) -> CellInfo | None: ...
 
     def wait_for_sources(self, seconds: float) -> None: ...
 

@@ -11,13 +11,13 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types.methods import validate_server_result
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from cellhost import __version__
 from cellhost.errors import CallError, CellhostError, ErrorType, Result
 from cellhost.mcp import TOO_LARGE
 from cellhost.mcp.remote_tools import RemoteTool, to_result
 from cellhost.mcp.transport import Transport
 from cellhost.records.results import Progress
-from cellhost.settings.model import McpServerSettings, Settings
+from cellhost.records.settings import McpServerSettings, Settings
+from cellhost.version import __version__
 
 _FIRST_RETRY_SECONDS = 1.0
 _LAST_RETRY_SECONDS = 300.0

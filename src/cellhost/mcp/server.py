@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from time import monotonic
 from typing import Any
 
-import msgspec
 from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.context import CallNext, HandlerResult, ServerMiddleware
@@ -16,12 +15,12 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp.types.version import is_version_at_least
 from opentelemetry import trace
 
-from cellhost import __version__
 from cellhost.errors import Result, is_failure, shorten
 from cellhost.mcp.exchange import Exchanges, sendable
 from cellhost.mcp.hosts import ServedHost
 from cellhost.records.media import Media, block_of, split_media, suffix_of
 from cellhost.records.values import to_json
+from cellhost.version import __version__
 
 _Context = ServerRequestContext[Any]
 _BASE64 = re.compile("[A-Za-z0-9+/]*+={0,2}")
@@ -57,10 +56,9 @@ class HostServer(Server[None]):
 
     async def _list_tools(self, context: _Context, params: types.PaginatedRequestParams) -> types.ListToolsResult:
         await asyncio.to_thread(self._host.wait_for_sources, max(0, self._patience_ends - monotonic()))
-        functions = [msgspec.json.decode(definition)["function"] for definition in self._definitions()]
         tools = [
             types.Tool(name=item["name"], description=item.get("description"), input_schema=item["parameters"])
-            for item in functions
+            for item in self._functions()
         ]
         return types.ListToolsResult(tools=tools)
 
@@ -89,18 +87,18 @@ class HostServer(Server[None]):
 
     def _is_protocol_error(self, tool: str, result: Result, version: str) -> bool:
         if result.get("error_type") == "unknown_tool":
-            return tool not in self._host.snapshot.tools  # A cell may be passing on its own call's failure.
+            return not self._host.cell(tool)  # A cell may be passing on its own call's failure.
         return result.get("error_type") == "invalid_arguments" and not is_version_at_least(version, "2025-11-25")
 
-    def _definitions(self) -> list[bytes]:
-        offered = self._host.snapshot.offered
-        return [tool.definition_json for name, tool in offered.items() if self._only is None or name in self._only]
+    def _functions(self) -> list[dict[str, Any]]:
+        functions = (definition["function"] for definition in self._host.tools())
+        return [function for function in functions if self._only is None or function["name"] in self._only]
 
     @asynccontextmanager
     async def _following_host(self) -> AsyncIterator[None]:
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
         unsubscribe = self._host.subscribe(lambda change: loop.call_soon_threadsafe(changed.set))
-        announcer = asyncio.create_task(self._announce(changed, self._definitions()))
+        announcer = asyncio.create_task(self._announce(changed, self._functions()))
         try:
             yield
         finally:
@@ -108,11 +106,11 @@ class HostServer(Server[None]):
             announcer.cancel()
             self._exchanges.close()
 
-    async def _announce(self, changed: asyncio.Event, told: list[bytes]) -> None:
+    async def _announce(self, changed: asyncio.Event, told: list[dict[str, Any]]) -> None:
         """An edit that leaves the definitions alone isn't news, and would cost clients their prompt caches."""
         while await changed.wait():
             changed.clear()
-            if (definitions := self._definitions()) != told:
+            if (definitions := self._functions()) != told:
                 told = definitions
                 await self._changes.publish(ToolsListChanged())
 

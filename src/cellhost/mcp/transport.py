@@ -18,13 +18,13 @@ from cellhost.errors import CellhostError, shorten
 from cellhost.mcp import TOO_LARGE
 from cellhost.mcp.lines import largest_message
 from cellhost.mcp.server_process import run_server
+from cellhost.records.secrets import Secrets
+from cellhost.records.settings import McpServerSettings, Settings
+from cellhost.records.variables import REFERENCE
 from cellhost.sandbox.log import WorkerLog
 from cellhost.sandbox.policy import log_file
-from cellhost.settings.model import McpServerSettings, Settings
 from cellhost.settings.secrets import secrets_of
-from cellhost.settings.variables import REFERENCE
 from cellhost.system import forks
-from cellhost.system.secrets import Secrets
 
 _CONNECT_SECONDS = 30
 _WORDS_KEY = "cellhost/message"

@@ -14,12 +14,13 @@ from cellhost.errors import CallError, Result
 from cellhost.mcp import MISSING_SDK
 from cellhost.mcp.hosts import ConsumingHost
 from cellhost.mcp.remote_tools import RemoteSandbox, RemoteTool
-from cellhost.records.calls import Call, cancelled
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import cancelled
 from cellhost.records.results import Progress
+from cellhost.records.settings import McpServerSettings
 from cellhost.records.sources import Source
 from cellhost.records.values import result_to_json
 from cellhost.sandbox.base import decode_result
-from cellhost.settings.model import McpServerSettings
 from cellhost.system import deadlines
 from cellhost.system.files import digest
 
@@ -122,8 +123,8 @@ class Upstream:
         """Progress is reported on the caller's thread, so that a slow listener holds up no other call."""
         assert self._running
         portal, link = self._running
-        served = self._host.snapshot.tools.get(call.tool)
-        timeout = served.info.policy.timeout if served else self._host.settings.sandbox.timeout
+        served = self._host.cell(call.tool)
+        timeout = served.policy.timeout if served else self._host.settings.sandbox.timeout
         events: SimpleQueue[Progress | Future[Any] | None] = SimpleQueue()
         try:
             answer = portal.start_task_soon(link.call, tool, call.arguments, events.put if call.on_progress else None)

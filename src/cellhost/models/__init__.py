@@ -5,8 +5,8 @@ from cellhost.models.messages import Message, Part, ToolCall
 from cellhost.models.waiting import Waiter
 from cellhost.records.media import Media
 from cellhost.records.models import Usage
-from cellhost.settings.model import ModelSettings
-from cellhost.settings.variables import Variables
+from cellhost.records.settings import ModelSettings
+from cellhost.records.variables import Variables
 
 __all__ = [
     "Ending",

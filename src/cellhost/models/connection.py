@@ -18,7 +18,7 @@ from cellhost.errors import CellhostError
 from cellhost.models.base import ModelError
 from cellhost.models.failures import OLLAMA_EXAMPLE, PYDANTIC_AI_STEPS
 from cellhost.models.waiting import RunCancelledError, Waiter
-from cellhost.settings.variables import Variables
+from cellhost.records.variables import Variables
 
 Client = openai.OpenAI | openai.AsyncOpenAI
 

@@ -9,9 +9,9 @@ import msgspec
 
 from cellhost.errors import did_you_mean, shorten
 from cellhost.models.base import ModelError
+from cellhost.records.secrets import Secrets
 from cellhost.records.sources import LoadError
 from cellhost.settings.secrets import secrets_in
-from cellhost.system.secrets import Secrets
 
 OLLAMA_EXAMPLE = "For Ollama, put `model: {name: qwen3, base_url: 'http://localhost:11434/v1'}` in settings.yaml."
 PYDANTIC_AI_STEPS = (

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from cellhost.hookspecs import hookimpl
-from cellhost.settings.model import ModelSettings
-from cellhost.settings.variables import Variables
+from cellhost.records.hooks import hookimpl
+from cellhost.records.settings import ModelSettings
+from cellhost.records.variables import Variables
 
 if TYPE_CHECKING:
     from cellhost.models.base import Model

@@ -10,7 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cellhost.records.calls import Cancellation
+from cellhost.records.cancellation import Cancellation
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -8,7 +8,8 @@ from cellhost.errors import CallError, Result
 from cellhost.pool.base import QueuedCall
 from cellhost.pool.queue import CellQueue, Place, host_closed
 from cellhost.pool.supervisor import Slot
-from cellhost.records.calls import Call, cancelled
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import cancelled
 from cellhost.sandbox.base import Worker, WorkerGoneError
 from cellhost.sandbox.remote import RemoteWorker
 

@@ -8,7 +8,8 @@ from cellhost.errors import Result
 from cellhost.pool.base import QueuedCall, check_loaded
 from cellhost.pool.supervisor import Supervisor
 from cellhost.pool.threads import Job, LimitedThreads
-from cellhost.records.calls import Call, cancelled
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import cancelled
 from cellhost.records.specs import Description
 from cellhost.sandbox.base import Sandbox, Worker
 

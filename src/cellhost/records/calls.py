@@ -1,100 +1,93 @@
-"""One call: who made it, what they may do, and how to reach them."""
+"""One call: who made it, what they may do, and what it can reach of its host and of the loop that made it."""
 
 import logging
-import threading
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Protocol, TypedDict, Unpack
 
 from msgspec import Struct, field
 
 from cellhost.errors import CallError, Result
+from cellhost.records.approvals import Answer, Approval, Approver
+from cellhost.records.cancellation import Cancellation
+from cellhost.records.plugins import PluginInfo
+from cellhost.records.policies import Grant
 from cellhost.records.results import Progress
-
-if TYPE_CHECKING:
-    from cellhost.agent import AgentLoop
-    from cellhost.host import Host
-
-Answer = bool | Literal["always"]
+from cellhost.records.secrets import Secrets
+from cellhost.records.settings import ModelSettings, Settings
+from cellhost.records.sources import CellInfo, LoadError, RegistryChange, Source
 
 _log = logging.getLogger("cellhost")
 
 
-class Approval(Struct, frozen=True, kw_only=True):
-    """A question that only a person may answer."""
+class ParentLoop(Hashable, Protocol):
+    """The agent loop that made a call, as that call sees it. `AgentLoop` explains each member."""
 
-    kind: Literal[
-        "command", "grant", "whitelist", "install", "read", "write", "address", "recipient", "home", "backend"
-    ]
-    question: str
-    remedy: str = ""
-    """What the user can run or set, for when nobody can be asked."""
-    can_remember: bool = False
-    """Whether "always" is on offer, beside once and no."""
-    tool: str = ""
-    session_id: str | None = None
+    depth: int
+    run_id: str
+    system_prompt: str | None
+    settings: ModelSettings
+    request_options: dict[str, Any]
 
-
-Approver = Callable[[Approval], Answer | None]
-
-
-class Cancellation:
-    """Stops calls from another thread, or from a signal's handler. One may be shared by any number of calls."""
-
-    # It has no lock for a signal or a fork to find held: each step on the list is atomic.
-
-    def __init__(self) -> None:
-        self.cancelled = False
-        self._callbacks: list[Callable[[], object]] = []
-
-    def cancel(self) -> None:
-        self.cancelled = True
-        while True:
-            try:
-                callback = self._callbacks.pop(0)
-            except IndexError:
-                return
-            try:
-                callback()
-            except Exception:
-                _log.exception("A cancellation's callback failed")
-
-    def raise_if_cancelled(self) -> None:
-        """End a command as cancelled, if it has been. A long one in the host calls this between its steps."""
-        if self.cancelled:
-            raise cancelled()
-
-    def wait(self, seconds: float | None = None) -> bool:
-        """Sleep, but no longer than until cancellation. Says whether that has happened."""
-        woken = threading.Event()
-        self.add_callback(woken.set)
-        try:
-            return woken.wait(seconds)
-        finally:
-            self.remove_callback(woken.set)
-
-    def add_callback(self, callback: Callable[[], object]) -> None:
-        """Call `callback` on cancellation, or now if that has happened."""
-        self._callbacks.append(callback)
-        if self.cancelled:
-            self.cancel()
-
-    def remove_callback(self, callback: Callable[[], object]) -> None:
-        try:  # noqa: SIM105 (`suppress` would slow every call)
-            self._callbacks.remove(callback)
-        except ValueError:
-            pass
+    @property
+    def conversations(self) -> Any: ...
+    @property
+    def client(self) -> Any: ...
+    @property
+    def address(self) -> str: ...
+    def user_text(self) -> str: ...
 
 
-def cancelled(began: bool = True) -> CallError:
-    message = "The call was cancelled." if began else "The call was cancelled before it began, so it didn't run."
-    return CallError("denied", message, cancelled=True)
+class CallOptions(TypedDict, total=False):
+    """The keywords of `Host.call` and `Host.acall`. `Call` explains each."""
+
+    session_id: str | None
+    platform_context: Mapping[str, Any] | None
+    allowed_tools: Iterable[str] | None
+    on_progress: Callable[[Progress], object] | None
+    on_start: Callable[[], object] | None
+    approve: Approver | None
+    cancellation: Cancellation | None
+    parent: ParentLoop | None
+
+
+class HostApi(Protocol):
+    """A host, as hooks and the cells that run in it see it. `Host` explains each member."""
+
+    home: Path
+
+    @property
+    def version(self) -> int: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def secrets(self) -> Secrets: ...
+    def tools(self) -> list[dict[str, Any]]: ...
+    def cell(self, tool: str) -> CellInfo | None: ...
+    def cells(self) -> dict[str, CellInfo]: ...
+    def loaded_cells(self) -> list[CellInfo]: ...
+    def name_owners(self) -> dict[str, str]: ...
+    def sources(self) -> list[Source]: ...
+    def errors(self) -> list[LoadError]: ...
+    def warnings(self) -> list[str]: ...
+    def plugins(self) -> list[PluginInfo]: ...
+    def call(self, tool: str, arguments: Any = None, **options: Unpack[CallOptions]) -> Result: ...
+    async def acall(self, tool: str, arguments: Any = None, **options: Unpack[CallOptions]) -> Result: ...
+    def ask(self, approval: Approval, call: "Call | None" = None) -> Answer | None: ...
+    def grant(self, source_name: str, grant: Grant, *, remember: bool = False) -> None: ...
+    def reload(self, paths: Iterable[str | os.PathLike[str]] | None = None) -> None: ...
+    def subscribe(self, listener: Callable[[RegistryChange], object]) -> Callable[[], None]: ...
+    def open_sandbox(self, source: Source) -> Any: ...
+    def agent(self, **options: Any) -> Any: ...
+    def start_background(self, agent: ParentLoop | None = None) -> None: ...
 
 
 class Call(Struct, kw_only=True, eq=False):
     """A call in progress, as hooks, sandboxes and cells in the host see it."""
 
-    host: "Host"
+    host: HostApi
     tool: str
     command: str = ""
     arguments: dict[str, Any] = {}
@@ -109,7 +102,7 @@ class Call(Struct, kw_only=True, eq=False):
     approve: Approver | None = None
     """The caller's own way to ask a person, tried before the host's."""
     cancellation: Cancellation = field(default_factory=Cancellation)
-    parent: "AgentLoop | None" = None
+    parent: ParentLoop | None = None
     """The loop that made the call, if one did."""
     created: float = field(default_factory=monotonic)
     """When the call was made, by `time.monotonic`."""
@@ -152,8 +145,6 @@ class Call(Struct, kw_only=True, eq=False):
             parent=self.parent,
         )
 
-    def agent(self, *, tools: Iterable[str] | None = None, **options: Any) -> "AgentLoop":
-        """An agent loop that never has more tools than the caller, and takes its other defaults from it too."""
-        from cellhost.agent import AgentLoop
-
-        return AgentLoop(self.host, tools=tools, caller=self, **options)
+    def agent(self, *, tools: Iterable[str] | None = None, **options: Any) -> Any:
+        """An `AgentLoop` that never has more tools than the caller, and takes its other defaults from it too."""
+        return self.host.agent(tools=tools, caller=self, **options)

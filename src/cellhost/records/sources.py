@@ -1,14 +1,18 @@
 """Where cells come from, and what the registry makes of them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from cellhost.records.policies import Policy
 from cellhost.records.specs import CellSpec, Stage
 
-if TYPE_CHECKING:
-    from cellhost.sandbox.base import Sandbox
+
+class OwnSandbox(Protocol):
+    """A `Sandbox` that a source brings with it, as the layers below the sandboxes see it."""
+
+    confines: bool
+    reentrant: bool
 
 
 class LoadError(Struct, frozen=True):
@@ -56,7 +60,7 @@ class Source(Struct, frozen=True, kw_only=True):
     """The files and folders that `files` came from. A reload of one of them waits for this source."""
     requirements: tuple[str, ...] = ()
     """The packages that its PEP 723 block asks for."""
-    sandbox: "Sandbox | None" = None
+    sandbox: OwnSandbox | None = None
     """Its own way to run, in place of `cellhost_open_sandbox`."""
     error: str | None = None
     """Why this revision can't load. The last good one serves meanwhile."""

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from cellhost.discovery.syntax import source_text
 from cellhost.errors import CellhostError, SettingsError
+from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
 from cellhost.settings import trust
-from cellhost.settings.model import Settings
 from cellhost.settings.places import state_path
 from cellhost.system.display import quoted_lines
 from cellhost.system.files import contains, digest

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cellhost.discovery.distributions import installed
+from cellhost.records.settings import Settings
 from cellhost.sandbox.policy import PolicyMaker
 from cellhost.settings.live import LiveSettings
-from cellhost.settings.model import Settings
 from cellhost.system.cache import Cache
 from cellhost.system.environment import Environment
 

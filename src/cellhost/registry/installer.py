@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cellhost.errors import CallError, CellhostError
-from cellhost.records.calls import Answer, Approval, Call
+from cellhost.records.approvals import Answer, Approval
+from cellhost.records.calls import Call
 from cellhost.records.sources import Source
 from cellhost.settings.grants import cellhost_command
 from cellhost.system import deadlines, forks

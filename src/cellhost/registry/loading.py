@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from time import monotonic
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -70,7 +70,7 @@ class SourceLoader:
 
     def open_sandbox(self, source: Source, policy: Policy) -> Sandbox:
         if source.sandbox:
-            return source.sandbox
+            return cast(Sandbox, source.sandbox)
         if policy.trusted:
             return InHostSandbox(source, policy)
         if broken := self._plugins.broken_sandbox:

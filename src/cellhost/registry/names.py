@@ -10,11 +10,11 @@ import msgspec
 
 from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS
 from cellhost.errors import SettingsError
+from cellhost.records.settings import Settings
 from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.registry.entry import Entry
 from cellhost.registry.selection import enabled_by
 from cellhost.registry.snapshot import Owner, Tool
-from cellhost.settings.model import Settings
 from cellhost.system.private_files import open_private, write_private
 
 _RESERVED = {tool: source for source, tool in BUILTIN_CELLS.items()} | {name: name for name in RESERVED_TOOLS}

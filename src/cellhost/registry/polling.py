@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from time import monotonic, thread_time
 
 from cellhost.discovery.layout import code_paths
-from cellhost.settings.model import Settings
-from cellhost.settings.variables import ENV_FILE
+from cellhost.records.settings import Settings
+from cellhost.records.variables import ENV_FILE
 from cellhost.system.files import contains, signature
 
 _SCAN_CPU_SHARE = 0.0005

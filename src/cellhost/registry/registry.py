@@ -14,7 +14,8 @@ from typing import Protocol, TypeVar
 from cellhost.cell import running
 from cellhost.plugins import Plugins
 from cellhost.pool.supervisor import Supervisor
-from cellhost.records.calls import Answer, Approval, Call
+from cellhost.records.approvals import Answer, Approval
+from cellhost.records.calls import Call
 from cellhost.records.policies import Grant
 from cellhost.records.sources import CellInfo, RegistryChange, Source
 from cellhost.records.specs import Description

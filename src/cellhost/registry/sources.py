@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from cellhost.discovery.builtin import BUILTIN_SOURCES
 from cellhost.plugins import Plugins
+from cellhost.records.settings import Settings
 from cellhost.records.sources import LoadError, Source
 from cellhost.registry.conditions import News
 from cellhost.registry.selection import Selection, select
-from cellhost.settings.model import Settings
 
 _selected_by = attrgetter("origin", "name", "module", "sandbox", "rank", "built_in", "in_components", "listed")
 

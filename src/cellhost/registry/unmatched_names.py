@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from cellhost.errors import did_you_mean
+from cellhost.records.settings import FILE_NAME, Settings, source_name
 from cellhost.records.sources import CellInfo, Source
-from cellhost.settings.model import FILE_NAME, Settings, source_name
 from cellhost.settings.naming import listing_of, names_of
 
 

@@ -13,9 +13,9 @@ from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
 from cellhost.discovery.layout import may_affect
+from cellhost.records.settings import Settings
+from cellhost.records.variables import ENV_FILE
 from cellhost.registry.polling import Poller
-from cellhost.settings.model import Settings
-from cellhost.settings.variables import ENV_FILE
 from cellhost.system.files import signature
 
 _POLL_SECONDS = 2.0

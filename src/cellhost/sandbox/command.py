@@ -8,7 +8,7 @@ import sys
 import tempfile
 from functools import partial
 
-from cellhost.hookspecs import hookimpl
+from cellhost.records.hooks import hookimpl
 from cellhost.records.policies import Policy
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Sandbox, Worker, make_folders

@@ -1,18 +1,14 @@
 """Where the kernel can't confine, a person may choose to run cells unconfined. They are asked once."""
 
-from typing import TYPE_CHECKING
-
-from cellhost.records.calls import Approval
+from cellhost.records.approvals import Approval
+from cellhost.records.calls import HostApi
 from cellhost.sandbox.forked import why_unavailable
 from cellhost.settings import trust
-
-if TYPE_CHECKING:
-    from cellhost.host import Host
 
 _DECLINED = "declined the process backend"
 
 
-def offer_process_backend(host: "Host") -> None:
+def offer_process_backend(host: HostApi) -> None:
     held_back = host.settings.sandbox.backend == "auto" and any(error.stage == "sandbox" for error in host.errors())
     if not held_back or not why_unavailable() or trust.recalls(host.home, _DECLINED):
         return

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from cellhost.errors import CallError, CellhostError
-from cellhost.hookspecs import hookimpl
+from cellhost.records.hooks import hookimpl
 from cellhost.records.policies import Policy
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Sandbox, Worker, make_folders

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from cellhost.cell import BaseCell, Running, running
 from cellhost.errors import CallError, Result
-from cellhost.records.calls import Call, Cancellation, cancelled
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import Cancellation, cancelled
 from cellhost.records.policies import Policy
 from cellhost.records.results import Progress
 from cellhost.records.sources import Source

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
+from cellhost.records.secrets import Secrets
 from cellhost.system.display import printable
 from cellhost.system.private_files import open_private
-from cellhost.system.secrets import Secrets
 from cellhost.worker.logs import MARK, LogLine
 
 _TAIL_CHARACTERS = 32 << 10

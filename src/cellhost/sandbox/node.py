@@ -4,30 +4,27 @@ import os
 import site
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
 
 from cellhost.discovery.distributions import installed
 from cellhost.errors import CellhostError, Result
-from cellhost.records.calls import Call
+from cellhost.records.calls import Call, HostApi
 from cellhost.records.policies import Grant, Policy
 from cellhost.records.results import Progress
+from cellhost.records.settings import SandboxSettings, Settings
 from cellhost.records.sources import Source
 from cellhost.records.specs import Description
 from cellhost.sandbox.forked import ForkServer
 from cellhost.sandbox.policy import PolicyMaker
 from cellhost.sandbox.readable import python_prefixes
 from cellhost.sandbox.remote import encode_request
-from cellhost.settings.model import SandboxSettings, Settings
 from cellhost.system.cache import Cache
 from cellhost.system.environment import Environment, python_path
 from cellhost.system.files import contains
 from cellhost.worker.protocol import Request
-
-if TYPE_CHECKING:
-    from cellhost.host import Host
 
 _decode_request = msgspec.json.Decoder(Request).decode
 
@@ -61,7 +58,7 @@ class NodeWorker:
     def call(self, request: bytes, on_progress: Callable[[Progress], object] | None = None) -> Result:
         asked = _decode_request(request)
         call = Call(
-            host=cast("Host", None),  # It is far away, and a worker's end of a call never needs it.
+            host=cast(HostApi, None),  # It is far away, and a worker's end of a call never needs it.
             tool=asked.class_name,
             command=asked.command,
             arguments=asked.arguments,

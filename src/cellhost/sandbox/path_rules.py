@@ -6,11 +6,11 @@ from functools import cached_property
 
 from cellhost.errors import CellhostError
 from cellhost.records.policies import Grant
+from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
+from cellhost.records.variables import TRUST_REMEDY
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
-from cellhost.settings.model import Settings
 from cellhost.settings.places import lookups, protected_paths, state_path
-from cellhost.settings.variables import TRUST_REMEDY
 from cellhost.system.environment import PACKAGE_DIR
 from cellhost.system.files import contains
 

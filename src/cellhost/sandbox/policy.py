@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from cellhost.errors import CellhostError
 from cellhost.records.policies import Grant, Policy
+from cellhost.records.secrets import Secrets
+from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
 from cellhost.sandbox.path_rules import PathRules, outside
 from cellhost.sandbox.planted_files import guarded_environment
 from cellhost.settings.grants import combined, command_line, in_words
-from cellhost.settings.model import Settings
 from cellhost.settings.places import state_path
 from cellhost.settings.secrets import secrets_in, source_secrets
 from cellhost.system.environment import Environment
 from cellhost.system.files import digest
-from cellhost.system.secrets import Secrets
 
 _DEFAULT_MEMORY_MB = 2048
 _HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ") + (("SYSTEMROOT", "PATHEXT") if sys.platform == "win32" else ())

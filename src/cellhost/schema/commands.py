@@ -1,6 +1,6 @@
 """The default plugin that builds one command's schema from its signature and docstring."""
 
-from cellhost.hookspecs import hookimpl
+from cellhost.records.hooks import hookimpl
 from cellhost.records.specs import CommandSpec, ParameterSpec, Schema
 from cellhost.schema.portable import map_subschemas, portable
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cellhost.errors import CellhostError, shorten
-from cellhost.hookspecs import hookimpl
+from cellhost.records.hooks import hookimpl
 from cellhost.records.policies import Policy
 from cellhost.records.specs import CellSpec, Schema
 from cellhost.schema.docstrings import split

@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 
 from cellhost.errors import SettingsError
+from cellhost.records.settings import FILE_NAME, STATE_FOLDER, Settings, source_name
 from cellhost.settings import trust
-from cellhost.settings.model import FILE_NAME, STATE_FOLDER, Settings, source_name
 from cellhost.settings.reading import compose, parse, read_text
 from cellhost.system.files import write_atomically
 from cellhost.system.private_files import private_lock

@@ -7,18 +7,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cellhost.errors import SettingsError
-from cellhost.records.calls import Answer, Approval
+from cellhost.records.approvals import Answer, Approval
 from cellhost.records.policies import Grant
+from cellhost.records.secrets import Secrets
+from cellhost.records.settings import FILE_NAME, STATE_FOLDER, Settings
 from cellhost.records.sources import LoadError
+from cellhost.records.variables import ENV_FILE, TRUST_REMEDY, Variables
 from cellhost.settings import state, trust
+from cellhost.settings.env_file import read_env_file
 from cellhost.settings.grants import combined
-from cellhost.settings.model import FILE_NAME, STATE_FOLDER, Settings
 from cellhost.settings.places import check_links, links_in
 from cellhost.settings.reading import parse, read_text
 from cellhost.settings.secrets import secrets_of
-from cellhost.settings.variables import ENV_FILE, TRUST_REMEDY, Variables, read_env_file
 from cellhost.settings.widening import without_widening
-from cellhost.system.secrets import Secrets
 
 _STORED = f"the conversations, memories, tasks, packages and cells' data in {STATE_FOLDER}"
 _WHY_FOREIGN = "They may be a stranger's: they came with the folder, or it was moved, or an older cellhost stored them."

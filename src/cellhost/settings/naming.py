@@ -1,8 +1,8 @@
 """How the settings name a cell."""
 
+from cellhost.records.settings import Settings, source_name
 from cellhost.records.sources import CellInfo
 from cellhost.records.specs import CommandSpec
-from cellhost.settings.model import Settings, source_name
 
 
 def sources_with_rights(settings: Settings) -> dict[str, str]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cellhost.errors import SettingsError
-from cellhost.settings.model import FILE_NAME, Settings
-from cellhost.settings.variables import ENV_FILE
+from cellhost.records.settings import FILE_NAME, STATE_FOLDER, Settings
+from cellhost.records.variables import ENV_FILE
 from cellhost.system.files import contains
-from cellhost.system.private_files import STATE_FOLDER, user_state_dir
+from cellhost.system.private_files import user_state_dir
 
 PROTECTED_NAMES = (FILE_NAME, ENV_FILE, STATE_FOLDER)
 """What a home holds that no tool may read or change, whatever it is granted."""

@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from cellhost.records.policies import Grant, Policy
-from cellhost.settings.model import McpServerSettings, Settings
-from cellhost.settings.variables import REFERENCE, Variables
+from cellhost.records.settings import McpServerSettings, Settings
+from cellhost.records.variables import REFERENCE, Variables
 
 _SHORTEST = 6
 _LONG = 16

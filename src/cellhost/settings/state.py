@@ -5,16 +5,10 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from cellhost.records.settings import STATE_FOLDER
 from cellhost.settings.places import state_entries
 from cellhost.system.files import digest
-from cellhost.system.private_files import (
-    OWNER_FILE,
-    STATE_FOLDER,
-    claim,
-    is_claimed,
-    make_private_folder,
-    user_state_dir,
-)
+from cellhost.system.private_files import OWNER_FILE, claim, is_claimed, make_private_folder, user_state_dir
 
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from cellhost.settings.model import Settings
+from cellhost.records.settings import Settings
 from cellhost.settings.widening import widening_keys
 from cellhost.system.files import digest
 from cellhost.system.private_files import user_state_dir, write_private

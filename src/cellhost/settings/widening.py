@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cellhost.records.policies import Grant
-from cellhost.settings.model import NOT_KEYS, Settings
+from cellhost.records.settings import NOT_KEYS, Settings
 
 _HARMLESS = (
     "enabled_components",

@@ -13,12 +13,13 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal
 
+from cellhost.records.settings import STATE_FOLDER
+
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 AnyPath = str | os.PathLike[str]
 
-STATE_FOLDER = ".cellhost"
 OWNER_FILE = ".owner"
 _KEY_BYTES = 32
 _OWNER_ONLY_ACL = struct.pack("<I" + "HHi" * 3, 2, 0x01, 7, -1, 0x04, 0, -1, 0x20, 0, -1)

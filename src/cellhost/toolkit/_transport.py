@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import httpx2
 
-from cellhost.records.calls import Cancellation
+from cellhost.records.cancellation import Cancellation
 from cellhost.system import deadlines
 from cellhost.toolkit.addresses import Guard
 

@@ -23,7 +23,7 @@ import httpx2
 import tenacity
 
 from cellhost.errors import CallError, ErrorType, shorten
-from cellhost.records.calls import Cancellation, cancelled
+from cellhost.records.cancellation import Cancellation, cancelled
 from cellhost.toolkit._transport import Cutoff, GuardedTransport
 from cellhost.toolkit.addresses import AddressRefused, Guard
 from cellhost.toolkit.redaction import Redactor

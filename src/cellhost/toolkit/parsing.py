@@ -15,7 +15,8 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from cellhost.errors import CallError, Result, shorten
-from cellhost.records.calls import Call, cancelled
+from cellhost.records.calls import Call
+from cellhost.records.cancellation import cancelled
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Worker, WorkerGoneError
 from cellhost.system import deadlines

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from cellhost.records.secrets import HIDDEN, Secrets
 from cellhost.settings.secrets import secrets_in
-from cellhost.system.secrets import HIDDEN, Secrets
 
 _USER_INFO = re.compile(r"(?<=://)[^\s/?#]+@")
 _URL = re.compile(r"https?://[^\s\"'<>]+", re.IGNORECASE)

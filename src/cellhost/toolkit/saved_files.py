@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from cellhost.records.calls import Call
-from cellhost.settings.model import Settings
+from cellhost.records.settings import Settings
 from cellhost.settings.places import state_path
 from cellhost.system.files import digest
 from cellhost.system.private_files import write_private

@@ -4,7 +4,7 @@ from cellhost.cli.hosting import ask_except_installs, find_source, open_host
 from cellhost.cli.output import echo
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import CellhostError
-from cellhost.records.calls import Approval
+from cellhost.records.approvals import Approval
 from cellhost.registry.authorship import Authorship
 
 

@@ -15,7 +15,7 @@ from cellhost.records.results import Progress
 from cellhost.records.sources import CellInfo
 from cellhost.schema.coercion import types_of
 from cellhost.schema.portable import json_type
-from cellhost.schema.tool import parameters_of
+from cellhost.schema.tool import parameter_names, parameters_of
 from cellhost.system.display import quoted_lines
 
 
@@ -36,10 +36,9 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
     if grant != Grant():
         check_paths_exist(grant)
         host.grant(find_source(host, tool).name, grant)
-    arguments = _arguments(pairs, host.cells().get(tool), name)
-    served = host.snapshot.tools.get(tool)
-    if served and served.takes_command and name:
-        if name not in served.commands:
+    arguments = _arguments(pairs, cell := host.cell(tool), name)
+    if name and cell and len(cell.spec.commands) == 1 and "command" in parameter_names(cell.spec):
+        if name != cell.spec.commands[0].name:
             raise click.UsageError(f"{tool} has no command {name!r}. `cellhost info {tool}` shows its one.")
     elif name and arguments.setdefault("command", name) != name:
         raise click.UsageError("The command is given twice.")

@@ -19,4 +19,4 @@ def command(**options: Any) -> None:
 
     host, follower = open_host(watch=True, approve=ask_on_main_thread), Follower()
     agent, session_id = open_agent(host, follower.approve, options)
-    Chat(agent, follower, session_id).run()
+    Chat(host, agent, follower, session_id).run()

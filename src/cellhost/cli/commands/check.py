@@ -2,8 +2,8 @@ import click
 
 from cellhost.cli.hosting import ask_except_installs, open_host
 from cellhost.cli.output import json_option, print_json, show, table
+from cellhost.records.settings import FILE_NAME
 from cellhost.schema.provider_rules import problems
-from cellhost.settings.model import FILE_NAME
 
 _SPARE_SECONDS = 10
 """A slow MCP server reports itself, by a clock that starts only once the SDK is imported."""

@@ -12,7 +12,7 @@ from cellhost.cli.listing import overview
 from cellhost.cli.output import plain_console, print_json
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.host import Host
-from cellhost.records.calls import Answer, Approval
+from cellhost.records.approvals import Answer, Approval
 from cellhost.records.sources import RegistryChange
 from cellhost.system.display import printable
 

@@ -9,9 +9,9 @@ from msgspec import Struct
 from cellhost.cli.hosting import named_home
 from cellhost.cli.output import json_option, print_json, show
 from cellhost.errors import CellhostError
+from cellhost.records.settings import FILE_NAME
 from cellhost.sandbox.forked import landlock_abi, why_unavailable
 from cellhost.settings import trust
-from cellhost.settings.model import FILE_NAME
 from cellhost.settings.reading import parse, read_text
 
 _UNCONFINED = "The `process` backend confines nothing: a cell can do all that you can."

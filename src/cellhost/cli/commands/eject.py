@@ -4,8 +4,8 @@ from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
 from cellhost.cli.output import echo
 from cellhost.discovery.builtin import BUILTIN_CELLS
 from cellhost.errors import CellhostError, did_you_mean
+from cellhost.records.settings import source_name
 from cellhost.settings.editing import edit_settings
-from cellhost.settings.model import source_name
 
 
 @click.command("eject")

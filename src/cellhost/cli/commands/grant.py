@@ -6,12 +6,12 @@ from cellhost.cli.output import echo
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import CellhostError
 from cellhost.host import Host
-from cellhost.records.calls import Approval
+from cellhost.records.approvals import Approval
 from cellhost.records.policies import Grant
+from cellhost.records.settings import source_name
 from cellhost.records.sources import Source
 from cellhost.settings import grants
 from cellhost.settings.editing import edit_settings
-from cellhost.settings.model import source_name
 
 
 @click.command("grant")

@@ -4,7 +4,7 @@ import click
 
 from cellhost.cli.hosting import named_home
 from cellhost.cli.output import echo
-from cellhost.settings.model import FILE_NAME, STATE_FOLDER
+from cellhost.records.settings import FILE_NAME, STATE_FOLDER
 
 _SETTINGS = """\
 # Every key is optional, and changes apply without a restart.

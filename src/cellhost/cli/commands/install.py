@@ -4,8 +4,8 @@ from cellhost.cli.hosting import find_source, open_host
 from cellhost.cli.output import echo
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import CellhostError
-from cellhost.records.calls import Answer, Approval
-from cellhost.settings.model import source_name
+from cellhost.records.approvals import Answer, Approval
+from cellhost.records.settings import source_name
 
 
 @click.command("install")

@@ -1,5 +1,4 @@
 import click
-import msgspec
 
 from cellhost.cli.hosting import ask_except_installs, open_host, untold_errors
 from cellhost.cli.listing import overview
@@ -14,6 +13,6 @@ def command(as_json: bool) -> None:
     host = open_host(approve=ask_except_installs())
     if not as_json:
         return show(*overview(host))
-    print_json(msgspec.Raw(host.snapshot.definitions_json))
+    print_json(host.tools())
     for error in untold_errors(host):
         warn(str(error))

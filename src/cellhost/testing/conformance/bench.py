@@ -15,7 +15,7 @@ import msgspec
 
 from cellhost.errors import CellhostError
 from cellhost.host import Host
-from cellhost.system.secrets import HIDDEN
+from cellhost.records.secrets import HIDDEN
 
 PLAIN, GRANTED = "plain", "granted"
 """The two cells: one with the default policy, and one with a grant of each kind."""

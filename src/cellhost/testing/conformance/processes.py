@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cellhost.records.calls import Cancellation
+from cellhost.records.cancellation import Cancellation
 from cellhost.testing.conformance.bench import (
     GRANTED,
     MEMORY_MB,

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from cellhost.records.policies import MAX_SECONDS, Grant, Limits
-from cellhost.settings.variables import Variables
-from cellhost.system.private_files import STATE_FOLDER as STATE_FOLDER
+from cellhost.records.variables import Variables
 
 FILE_NAME = "settings.yaml"
+STATE_FOLDER = ".cellhost"
 NOT_KEYS = ("home", "trusted", "variables", "separate_state")
 """The fields of `Settings` that the host fills in."""
 

@@ -1,1 +1,0 @@
-"""Working cells that `component.template` hands out as text."""
