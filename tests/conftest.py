@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from support import Home
 from support.packages import Venv
 
+pytest.register_assert_rewrite("support.observed_host")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -129,6 +129,13 @@ class HostMachine(RuleBasedStateMachine):
         (self.disk.granted if remember else self.expected.lent).add(source)
         self.expected.reload()
 
+    @rule(source=sources, noticed=noticed)
+    def grant_in_the_settings(self, source, noticed):
+        with self.sandbox_settings() as sandbox:
+            sandbox.setdefault("grants", {})[source] = {"read": [str(self.private_file)]}
+        self.disk.granted.add(source)
+        self.notice(noticed)
+
     @precondition(lambda self: self.disk.granted)
     @rule(source=st.runner().flatmap(lambda self: st.sampled_from(sorted(self.disk.granted))), noticed=noticed)
     def revoke(self, source, noticed):
@@ -364,8 +371,9 @@ class HostMachine(RuleBasedStateMachine):
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-def test_a_host_keeps_its_rules_through_any_steps(tmp_path_factory, monkeypatch):
+def test_a_host_keeps_its_rules_through_any_steps(tmp_path_factory, monkeypatch, caplog):
     def new_machine():
+        caplog.clear()
         folder = tmp_path_factory.mktemp("machine")
         monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
         return HostMachine(folder)

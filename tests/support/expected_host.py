@@ -48,7 +48,7 @@ class ExpectedHost:
             if source in self.broken and not (code.by_model and source in self.granted - had_rights)
         }
         loaded = {source: code for source, code in self.files.items() if source not in self.broken}
-        self.last_good = kept | loaded if self.has_sandbox else {}
+        self.last_good = kept | loaded
         tools = {*self.owners, *(code.tool for code in self.last_good.values())}
         self.owners = self.home.owners = {tool: owner for tool in tools if (owner := self._owner_of(tool))}
 
@@ -74,7 +74,7 @@ class ExpectedHost:
         return source in self.granted or not self.has_sandbox or any(code.needs_approval for code in versions)
 
     def _claimants(self, tool):
-        return [source for source, code in self.last_good.items() if code.tool == tool]
+        return [source for source, code in self.last_good.items() if code.tool == tool and self.has_sandbox]
 
     def _owner_of(self, tool):
         owner, claimants = self.owners.get(tool), self._claimants(tool)
