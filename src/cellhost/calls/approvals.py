@@ -91,7 +91,7 @@ def _likeness(tool: str, head: str, cell: CellInfo) -> float:
 
     if tool in names_of(cell):
         return 1
-    names = (cell.name, cell.source.name, cell.spec.class_name)
+    names = (cell.name, cell.source.name, cell.spec.key)
     return max(SequenceMatcher(None, head.strip().lower(), name.lower()).ratio() for name in names)
 
 

@@ -41,7 +41,7 @@ class RemoteSandbox(Sandbox, Worker):
         self._tool = tool
         self._send = send
 
-    def start(self, class_name: str | None) -> Worker:
+    def start(self, key: str | None) -> Worker:
         return self
 
     def describe(self) -> Description:
@@ -54,7 +54,7 @@ class RemoteSandbox(Sandbox, Worker):
         command = CommandSpec("call", "", summary=rest or headline, schema=tool.schema)
         return Description(cells=(CellSpec(local_name(self._server, tool.name), tool.name, headline, (command,)),))
 
-    def call(self, class_name: str, call: Call) -> Result:
+    def call(self, key: str, call: Call) -> Result:
         return self._send(self._tool.name, call)
 
     def kill(self) -> None:

@@ -56,6 +56,10 @@ class Source(Struct, frozen=True, kw_only=True):
     """The modules of the package `components`, by path under `root`. Empty for an installed module."""
     read: tuple[str, ...] = ()
     """Its own files and folders, which its workers may read."""
+    hidden: tuple[str, ...] = ()
+    """Real paths of files that its workers may not open, though they lie in a folder that they may."""
+    data_only: bool = False
+    """Whether it works only on the data that it is sent, as a parser does, and so gets no workspace and no rights."""
     paths: tuple[str, ...] = ()
     """The files and folders that `files` came from. A reload of one of them waits for this source."""
     requirements: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 from cellhost.records.policies import Grant
 
@@ -45,10 +46,11 @@ class CommandSpec(Struct, frozen=True, omit_defaults=True):
 
 
 class CellSpec(Struct, frozen=True, omit_defaults=True):
-    """A cell as plain data. `class_name` tells it from the other cells of its source."""
+    """A cell as plain data."""
 
     name: str
-    class_name: str
+    class_name: str = ""
+    """For people to read. Not every cell is a class."""
     docstring: str = ""
     commands: tuple[CommandSpec, ...] = ()
     concurrency: Annotated[int, Meta(ge=1)] = 1
@@ -57,6 +59,12 @@ class CellSpec(Struct, frozen=True, omit_defaults=True):
     resources: dict[str, float] = {}
     background: bool = False
     warnings: tuple[str, ...] = ()
+    key: str = ""
+    """What tells it from the other cells of its source, through any edit. By default its class's name, or its own."""
+
+    def __post_init__(self) -> None:
+        if not self.key:
+            force_setattr(self, "key", self.class_name or self.name)
 
 
 class Problem(Struct, frozen=True, omit_defaults=True):

@@ -21,7 +21,7 @@ Built = tuple[CellSpec, dict[str, Any]]
 
 
 class Described(msgspec.Struct, frozen=True):
-    """A description as the host keeps it. Both dicts are by class name."""
+    """A description as the host keeps it. Both dicts are by the cells' keys."""
 
     cells: dict[str, CellSpec]
     """With their docstrings read."""
@@ -34,7 +34,7 @@ class Described(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, description: Description) -> Self:
         return cls(
-            cells={spec.class_name: documented(spec) for spec in description.cells},
+            cells={spec.key: documented(spec) for spec in description.cells},
             digests=_digests(description),
             imported={path: signature(path) for path in description.imported[:_MAX_IMPORTED]},
         )
@@ -84,4 +84,4 @@ class Descriptions:
 
 
 def _digests(description: Description) -> dict[str, str]:
-    return {spec.class_name: digest(msgspec.json.encode(spec)) for spec in description.cells}
+    return {spec.key: digest(msgspec.json.encode(spec)) for spec in description.cells}

@@ -67,8 +67,8 @@ class Entry:
         An edit that breaks a cell which worked is held back whole, so the cells of a source stay in step.
         """
         old = self.serving
-        working = {tool.info.spec.class_name for tool in loaded.tools}
-        broke_one = old and loaded.errors and any(tool.info.spec.class_name not in working for tool in old.tools)
+        working = {tool.info.spec.key for tool in loaded.tools}
+        broke_one = old and loaded.errors and any(tool.info.spec.key not in working for tool in old.tools)
         self.errors = loaded.errors
         later = min(2 * self.retry_seconds, _LONGEST_RETRY_SECONDS) or _FIRST_RETRY_SECONDS
         self.retry_seconds = later if loaded.timeout == "starved" else 0

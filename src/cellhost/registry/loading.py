@@ -147,10 +147,10 @@ class SourceLoader:
 
     def _build(self, source: Source, workers: WorkerGroup, described: Described, errors: list[LoadError]) -> Loaded:
         tools, kept = [], {}
-        for class_name, spec in described.cells.items():
+        for key, spec in described.cells.items():
             try:
-                built = described.built.get(class_name) if self._builds_by_default else None
-                kept[class_name] = built = built or self._run_hooks(spec, workers.policy)
+                built = described.built.get(key) if self._builds_by_default else None
+                kept[key] = built = built or self._run_hooks(spec, workers.policy)
                 tools.append(self._tool(source, workers, *built))
             except Exception as error:
                 errors.append(self._error(source, "schema", error))

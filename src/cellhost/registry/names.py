@@ -145,4 +145,4 @@ class _Contest:
 
 
 def _identity(cell: CellInfo) -> str:
-    return f"{cell.source.origin} ({cell.spec.class_name})"
+    return f"{cell.source.origin} ({cell.spec.key})"

@@ -68,4 +68,4 @@ def _outward(tool: Tool) -> tuple[object, ...]:
 
 
 def _names(tool: Tool) -> tuple[str, str]:
-    return tool.info.name, tool.info.spec.class_name
+    return tool.info.name, tool.info.spec.key

@@ -19,11 +19,11 @@ class Owner(msgspec.Struct, frozen=True, array_like=True):
     kind: str
     source_name: str
     origin: str
-    class_name: str
+    key: str
 
     @classmethod
     def of(cls, cell: CellInfo) -> Self:
-        return cls(cell.source.kind, cell.source.name, cell.source.origin, cell.spec.class_name)
+        return cls(cell.source.kind, cell.source.name, cell.source.origin, cell.spec.key)
 
     def is_source(self, source: Source) -> bool:
         """A file that has become a folder is the same source."""

@@ -27,7 +27,7 @@ class Worker(ABC):
         """Wait until the source has loaded, and say what it holds. Called once, before any call."""
 
     @abstractmethod
-    def call(self, class_name: str, call: Call) -> Result:
+    def call(self, key: str, call: Call) -> Result:
         """Run `call.command`. Raise `CallError` for a failure: `crashed` if the worker is lost."""
 
     @abstractmethod
@@ -71,12 +71,12 @@ class Sandbox(ABC):
     """How long a worker may take to come up, on top of the policy's `load_timeout`."""
 
     @abstractmethod
-    def start(self, class_name: str | None) -> Worker:
-        """Start a worker for one class, or for all of them, without waiting for it to load."""
+    def start(self, key: str | None) -> Worker:
+        """Start a worker for the cell with this `CellSpec.key`, or for all of them, without waiting for it to load."""
 
     def start_cell(self, spec: CellSpec) -> Worker:
         """Start a worker for a cell that is described already. Override it to honour `spec.resources`."""
-        return self.start(spec.class_name)
+        return self.start(spec.key)
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Called once this revision's last worker has stopped."""
@@ -91,10 +91,10 @@ def make_folders(policy: Policy) -> None:
         make_private_folder(policy.data_dir, for_cell=not policy.trusted)
 
 
-def boot_message(source: Source, policy: Policy, class_name: str | None) -> Boot:
+def boot_message(source: Source, policy: Policy, key: str | None) -> Boot:
     return Boot(
         module=source.module,
-        class_name=class_name or source.class_name,
+        class_name=key or source.class_name,
         root=source.root,
         files=source.files,
         config=policy.config,

@@ -36,11 +36,11 @@ class CommandSandbox(Sandbox):
         """The command line that runs `command` inside the sandbox."""
         return command
 
-    def start(self, class_name: str | None) -> Worker:
+    def start(self, key: str | None) -> Worker:
         make_folders(self.policy)
         python, *arguments = python_command("cellhost.worker.stdio", self.policy.python_path)
         command = self.wrap([python, f"-Xcellhost_memory_mb={self.policy.memory_mb}", *arguments])
-        return _CommandWorker(command, self.source, self.policy, class_name, needs_temp=not self.confines)
+        return _CommandWorker(command, self.source, self.policy, key, needs_temp=not self.confines)
 
 
 @hookimpl
@@ -77,9 +77,7 @@ class _Wire:
 
 
 class _CommandWorker(RemoteWorker):
-    def __init__(
-        self, command: list[str], source: Source, policy: Policy, class_name: str | None, needs_temp: bool
-    ) -> None:
+    def __init__(self, command: list[str], source: Source, policy: Policy, key: str | None, needs_temp: bool) -> None:
         with forks.postponed, contextlib.ExitStack() as undo, contextlib.ExitStack() as theirs:
             self._wire = wire = undo.enter_context(contextlib.closing(_Wire()))
             output, their_output = os.pipe()
@@ -101,7 +99,7 @@ class _CommandWorker(RemoteWorker):
             )
             forks.withhold(wire.read_fd, output)
             undo.pop_all()
-        super().__init__(source, policy, class_name, (wire.read_fd, wire.write_fd, output), folders)
+        super().__init__(source, policy, key, (wire.read_fd, wire.write_fd, output), folders)
 
     def kill(self) -> None:
         self._group.kill()

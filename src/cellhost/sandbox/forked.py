@@ -244,21 +244,19 @@ class _ForkedSandbox(Sandbox):
         self._source = source
         self._policy = policy
 
-    def start(self, class_name: str | None) -> Worker:
+    def start(self, key: str | None) -> Worker:
         make_folders(self._policy)
         folders = FolderCheck(given_paths(self._source, self._policy))
         spare = self._server.take_worker(self._source, self._policy)
         folders.add(spare.temp)
-        return _ForkedWorker(spare, self._source, self._policy, class_name, folders)
+        return _ForkedWorker(spare, self._source, self._policy, key, folders)
 
 
 class _ForkedWorker(RemoteWorker):
-    def __init__(
-        self, spare: _Spare, source: Source, policy: Policy, class_name: str | None, folders: FolderCheck
-    ) -> None:
+    def __init__(self, spare: _Spare, source: Source, policy: Policy, key: str | None, folders: FolderCheck) -> None:
         self._wire, self._control = spare.wire, spare.control
         self._exit: Exit | None = None
-        super().__init__(source, policy, class_name, (self._wire.fileno(), self._wire.fileno(), spare.log), folders)
+        super().__init__(source, policy, key, (self._wire.fileno(), self._wire.fileno(), spare.log), folders)
 
     def interrupt(self) -> bool:
         with contextlib.suppress(OSError):

@@ -33,7 +33,7 @@ class InHostSandbox(Sandbox):
         self._source = source
         self._policy = policy
 
-    def start(self, class_name: str | None) -> Worker:
+    def start(self, key: str | None) -> Worker:
         return _InHostWorker(self._source, self._policy)
 
 
@@ -53,12 +53,12 @@ class _InHostWorker(Worker):
     def describe(self) -> Description:
         return self._runtime.load()
 
-    def call(self, class_name: str, call: Call) -> Result:
+    def call(self, key: str, call: Call) -> Result:
         folders = self._folders
         if not folders or folders.replaced(call):
             make_folders(self._policy)
             folders = self._folders = FolderCheck([self._policy.workspace, self._policy.data_dir])
-        request = Request(class_name, call.command, dict(call.arguments), call.session_id, call.platform_context)
+        request = Request(key, call.command, dict(call.arguments), call.session_id, call.platform_context)
         current = Running(lambda *told: call.report(Progress(*told)), call)
         try:  # In a copy of the context, so that no interruption can leave the caller's marked as in a command.
             outcome = copy_context().run(self._runtime.run, request, current)

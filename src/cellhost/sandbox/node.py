@@ -37,20 +37,20 @@ class NodeWorker:
     The cell's log goes to this process's `cellhost.cells.<name>` logger, and to no file.
     """
 
-    def __init__(self, source: Source, policy: Policy, class_name: str | None) -> None:
+    def __init__(self, source: Source, policy: Policy, key: str | None) -> None:
         self._server = ForkServer()
         try:
             sandbox = self._server.cellhost_open_sandbox(source, _local_policy(source, policy))
             assert sandbox
-            self._worker = sandbox.start(class_name)
+            self._worker = sandbox.start(key)
         except BaseException:
             self._server.cellhost_close()
             raise
 
     @staticmethod
-    def request(class_name: str, call: Call) -> bytes:
+    def request(key: str, call: Call) -> bytes:
         """On the host: a call, in the form that `call` takes."""
-        return encode_request(class_name, call)
+        return encode_request(key, call)
 
     def describe(self) -> Description:
         return self._worker.describe()

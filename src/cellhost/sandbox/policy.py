@@ -55,8 +55,7 @@ class PolicyMaker:
     ) -> Policy:
         """`has_rights` is false when another source has the same name. `confined` overrides trust."""
         settings, sandbox = self._settings, self._settings.sandbox
-        is_parser = source.kind == "parser"
-        has_rights = has_rights and not is_parser
+        has_rights = has_rights and not source.data_only
         grant = sandbox.grants.get(source.name, _NO_GRANT) if has_rights else _NO_GRANT
         grant = combined(grant, extra) if extra else grant
         listed = has_rights and settings.whitelists(source.name, source.in_components)
@@ -104,7 +103,7 @@ class PolicyMaker:
             extra_path=packages,
             secrets=tuple(secrets),
         )
-        return _for_parser(policy) if is_parser else policy
+        return _data_only(policy) if source.data_only else policy
 
     def remedy(self, source: Source, wanted: Grant, has_rights: bool, extra: Grant | None) -> Remedy | None:
         """What to do about a worker's claim that it was refused. None if the sandbox wasn't the cause."""
@@ -137,8 +136,8 @@ class PolicyMaker:
         return [secret for pair in self._settings.variables.from_file.items() for secret in secrets_in(*pair)]
 
 
-def _for_parser(policy: Policy) -> Policy:
-    """A parser is sent its file, so it needs no workspace. Unconfined, a process still beats the host's own."""
+def _data_only(policy: Policy) -> Policy:
+    """Its own folder stands in for the workspace. Unconfined, a process still beats the host's own."""
     from cellhost.sandbox.forked import why_unavailable
 
     backend = "process" if policy.backend == "auto" and why_unavailable() else policy.backend

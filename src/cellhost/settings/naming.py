@@ -14,7 +14,7 @@ def sources_with_rights(settings: Settings) -> dict[str, str]:
 
 def listing_of(cell: CellInfo) -> str:
     """A cell's entry in `enabled_components`."""
-    return f"{cell.source.module}.{cell.spec.class_name}"
+    return f"{cell.source.module}.{cell.spec.key}"
 
 
 def module_of(listing: str) -> str:

@@ -24,8 +24,7 @@ from cellhost.toolkit._parser_cell import ParserCell
 
 _MAX_WORKERS = 2
 _CHECK_SECONDS = 0.1
-# The kind gets no workspace and no grants.
-_SOURCE = Source(name="file parser", origin="file parser", kind="parser", module=ParserCell.__module__)
+_SOURCE = Source(name="file parser", origin="file parser", kind="parser", data_only=True, module=ParserCell.__module__)
 
 _Value = TypeVar("_Value")
 

@@ -19,17 +19,17 @@ class RaySandbox(Sandbox):
         self._wait_seconds = float(os.environ.get("CELLHOST_RAY_WAIT", 60))
         self.startup_seconds = self._wait_seconds + 10
 
-    def start(self, class_name: str | None) -> Worker:
-        return self._start(class_name, self._source.name, {})
+    def start(self, key: str | None) -> Worker:
+        return self._start(key, self._source.name, {})
 
     def start_cell(self, spec: CellSpec) -> Worker:
-        return self._start(spec.class_name, spec.name, spec.resources)
+        return self._start(spec.key, spec.name, spec.resources)
 
-    def _start(self, class_name: str | None, name: str, resources: dict[str, float]) -> Worker:
+    def _start(self, key: str | None, name: str, resources: dict[str, float]) -> Worker:
         # Every host imports this module, and Ray takes a second to import. It must also be set up first.
         from cellhost_ray.cluster import connect
 
         connect()
         from cellhost_ray.worker import RayWorker
 
-        return RayWorker(self._source, self._policy, class_name, name, resources, self._wait_seconds)
+        return RayWorker(self._source, self._policy, key, name, resources, self._wait_seconds)

@@ -28,7 +28,7 @@ class _Collector(logging.Handler):
 class WorkerActor:
     """Errors are returned, since Ray would wrap a raised one."""
 
-    def __init__(self, source: Source, policy: Policy, class_name: str | None) -> None:
+    def __init__(self, source: Source, policy: Policy, key: str | None) -> None:
         self._log = _Collector()
         self._progress: queue.Queue[Progress | None] = queue.Queue(_MAX_WAITING)
         cells = logging.getLogger("cellhost.cells")
@@ -37,7 +37,7 @@ class WorkerActor:
         cells.propagate = False
         gpus = {name: text for name, text in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
         policy = msgspec.structs.replace(policy, env=policy.env | gpus)
-        self._started = _attempt(lambda: NodeWorker(source, policy, class_name))
+        self._started = _attempt(lambda: NodeWorker(source, policy, key))
 
     @property
     def _worker(self) -> NodeWorker:

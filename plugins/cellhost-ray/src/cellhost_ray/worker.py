@@ -34,7 +34,7 @@ class RayWorker(Worker):
         self,
         source: Source,
         policy: Policy,
-        class_name: str | None,
+        key: str | None,
         name: str,
         resources: dict[str, float],
         wait_seconds: float,
@@ -54,7 +54,7 @@ class RayWorker(Worker):
             max_concurrency=_THREADS,
             max_restarts=0,  # Ray must never run a call again.
             max_task_retries=0,
-        ).remote(source, policy, class_name)
+        ).remote(source, policy, key)
 
     def describe(self) -> Description:
         self._get(self._actor.placed.remote(), self._wait_seconds)
@@ -65,11 +65,11 @@ class RayWorker(Worker):
             self._log.name = description.cells[0].name[:64]
         return description
 
-    def call(self, class_name: str, call: Call) -> dict[str, Any]:
+    def call(self, key: str, call: Call) -> dict[str, Any]:
         if self._lost:
             raise WorkerGoneError("The cell's Ray node was lost before it could take the call.")
         reporting = call.on_progress is not None
-        answer = self._actor.call.remote(NodeWorker.request(class_name, call), reporting)
+        answer = self._actor.call.remote(NodeWorker.request(key, call), reporting)
         while reporting:
             for progress in self._get(self._actor.progress.remote()):
                 if reporting := progress is not None:
