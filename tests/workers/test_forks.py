@@ -195,3 +195,29 @@ def test_a_fork_waits_for_an_import_that_the_host_has_begun(forked):
     print(json.dumps(fork(lambda: call("load"))()))
     """
     assert run(forked, code) == {"result": True}
+
+
+def test_a_child_keeps_the_last_good_version_of_a_file_that_broke_before_its_first_use(forked):
+    forked.prepare()
+    code = """
+    host = Host(sys.argv[1], watch=False)
+    (host.home / "components" / "cell.py").write_text("def broken(")
+    print(json.dumps(fork(lambda: call("echo", value=1))()))
+    """
+    result = run(forked, code)
+    assert result["result"] == 1
+    assert "SyntaxError" in result["load_error"]
+
+
+def test_a_child_gives_no_new_rights_to_a_models_last_good_version(forked):
+    forked.prepare()
+    code = """
+    host = Host(sys.argv[1], watch=False)
+    text = (host.home / "components" / "cell.py").read_text()
+    for content in (text + "# The model's.", text + "import absent"):
+        call("write", "file", path="components/cell.py", content=content)
+    before = fork(lambda: call("echo", value=1))()
+    (host.home / "settings.yaml").write_text("sandbox: {grants: {cell: {network: true}}}")
+    print(json.dumps([before.get("result"), fork(lambda: call("echo", value=1))().get("error_type")]))
+    """
+    assert run(forked, code) == [1, "unknown_tool"]

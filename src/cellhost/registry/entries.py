@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cellhost.errors import CellhostError
 from cellhost.records.policies import Policy
-from cellhost.records.sources import LoadError, Source
+from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.records.specs import Stage
 from cellhost.registry.descriptions import Descriptions
 from cellhost.registry.entry import Attempt, Entry
@@ -25,11 +25,11 @@ class Entries:
         policy_of: Callable[[Source], Policy],
         why_packages_are_missing: Callable[[Source, str], str],
         is_by_model: Callable[[Source], bool],
-        last_good: Collection[Source] = (),
+        last_good: Collection[CellInfo] = (),
     ) -> None:
-        """`last_good` has the revisions to fall back on for sources that fail at their first load."""
+        """`last_good` has what to fall back on for sources that have changed since, and fail at their first load."""
         self._is_by_model = is_by_model
-        self._last_good = {source.origin: source for source in last_good}
+        self._last_good = {cell.source.origin: cell for cell in last_good if cell.source.sandbox is None}
         self._descriptions = descriptions
         self._policy_of = policy_of
         self._why_packages_are_missing = why_packages_are_missing
@@ -144,10 +144,12 @@ class Entries:
 
     def _fallback(self, entry: Entry, policy: Policy | LoadError) -> tuple[Loaded, Policy | LoadError] | None:
         inherited = self._last_good.pop(entry.source.origin, None)
-        old = Loaded(inherited, None) if inherited else entry.serving
+        if inherited and _loaded_by(inherited.source) == _loaded_by(entry.source):
+            return None
+        old = Loaded(inherited.source, inherited.policy) if inherited else entry.serving
         if old and old.source is not entry.source:
             policy = self._policy(old.source)
-        if old is None or policy == old.policy:
+        if old is None or (policy == old.policy and not inherited):
             return None
         is_on_disk = old.source.revision == entry.source.revision
         if not is_on_disk and _widens(old.policy, policy) and self._is_by_model(old.source):

@@ -81,7 +81,7 @@ class Registry:
             lambda source: self._conditions.policies.policy(source, self._sources.has_rights(source)),
             self._installer.why_missing,
             self.authorship.is_by_model,
-            [cell.source for cell in inherited.loaded_cells() if cell.load_error] if inherited else [],
+            inherited.loaded_cells() if inherited else [],
         )
         self._loader = SourceLoader(plugins, supervisor, settings, descriptions, self.remedy)
         self._announcer = Announcer(partial(plugins.notify, "cellhost_registry_changed", host=host), self.listeners)
