@@ -41,6 +41,14 @@ def test_a_model_thinks_calls_tools_and_gets_its_signature_back(loop, provider, 
     assert result.usage == Usage(200, 40, 120, 0 if provider.name.startswith("bedrock") else 14)
 
 
+def test_blank_text_is_not_sent_back(loop, provider, stream, request):
+    provider.add(Say("\n\n", [ADD], "A sum."), " ", "Yes.")
+    agent = loop(provider.name, stream=stream)
+    assert agent.run("Add.", session_id=request.node.name).stop_reason == "done"
+    assert agent.run("Sure?", session_id=request.node.name).text == "Yes."
+    assert (len(provider.requests), provider.signed_replies) == (3, 1)
+
+
 def test_signatures_outlive_the_loop_in_a_stored_conversation(loop, provider, request):
     provider.add(Say("", [ADD], "A sum."), Say("It is 3.", thinking="Done."), "Yes.")
     loop(provider.name).run("Add.", session_id=request.node.name)

@@ -55,7 +55,7 @@ def history(messages: Sequence[Message]) -> list[ModelMessage]:
     for message in messages:
         if message.role != "assistant":
             waiting.append(_request_part(message, tool_names))
-        elif message.content or message.calls:  # Providers refuse an empty message.
+        elif message.text.strip() or message.calls:  # Providers refuse an empty message.
             converted += [ModelRequest(waiting), _response(message)]
             waiting = []
             tool_names |= {call.id: call.name for call in message.calls}
@@ -79,10 +79,11 @@ def _response(message: Message) -> ModelResponse:
     except ValidationError:  # Another version of pydantic-ai wrote it.
         kept = None
     if not kept or len(kept.tool_calls) != len(calls):
-        return ModelResponse([TextPart(message.text), *calls] if message.text else calls)
+        return ModelResponse([TextPart(message.text), *calls] if message.text.strip() else calls)
     for part, call in zip(kept.tool_calls, message.calls, strict=True):  # The loop may have repaired them.
         part.tool_name, part.args, part.tool_call_id = call.name, call.arguments, call.id
-    return kept
+    # Anthropic sends blank text, and refuses it back.
+    return replace(kept, parts=[part for part in kept.parts if not isinstance(part, TextPart) or part.content.strip()])
 
 
 def _request_part(message: Message, tool_names: Mapping[str, str]) -> ModelRequestPart:
