@@ -40,6 +40,7 @@ def table(columns, *rows, **more):
         lambda: pl.DataFrame(SALES),
         lambda: pl.LazyFrame(SALES),
         lambda: pa.table(SALES),
+        lambda: pa.table(sales),
         lambda: pa.record_batch(SALES),
         lambda: pa.table(SALES).to_reader(max_chunksize=2),
     ],
@@ -60,6 +61,9 @@ def test_every_library_gives_the_same_table(make):
         ),
         (lambda: sales[sales.sales > 10], table(["index", *SALES], [1, *ROWS[1]])),
         (lambda: sales.tail(1), table(["index", *SALES], [2, *ROWS[2]])),
+        (lambda: pa.table(sales.tail(1)), table(["index", *SALES], [2, *ROWS[2]])),
+        (lambda: pa.table(sales.rename_axis("n")).slice(0, 0), table(list(SALES))),
+        (lambda: pa.table(sales.head(1).rename_axis("n")), table(["n", *SALES], [0, *ROWS[0]])),
         (lambda: sales.head(0), table(list(SALES))),
         (lambda: pd.DataFrame(), table([])),
         (

@@ -85,12 +85,19 @@ def _polars_series(series: Any, budget: Budget) -> object:
     return _list(_in_slices(series, lambda part: part.to_list()), len(series), budget)
 
 
-def _arrow_rows(table: Any) -> Iterator[object]:
+def _arrow_rows(table: Any) -> Iterator[Any]:
     # By column, since rows as dicts would lose one of two columns with the same name.
     return _in_slices(table, lambda part: zip(*(column.to_pylist() for column in part.columns), strict=True))
 
 
 def _arrow_table(table: Any, budget: Budget) -> object:
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict):  # Arrow keeps pandas's evenly spaced labels in the metadata, and in no column.
+            labels = range(index["start"], index["stop"], index["step"])
+            if len(labels) == table.num_rows and (index["name"] is not None or labels != range(len(labels))):
+                names = ["index" if index["name"] is None else index["name"], *table.schema.names]
+                rows = ((label, *row) for label, row in zip(labels, _arrow_rows(table), strict=True))
+                return _table(names, rows, table.num_rows, budget)
     return _table(table.schema.names, _arrow_rows(table), table.num_rows, budget)
 
 
