@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 import sqlite3
@@ -9,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from cellhost import CellhostError
+from cellhost import AgentLoop, CellhostError
 from cellhost.agent import Conversations
+from cellhost.testing.model import ScriptedModel
 from support import writer
+from support.models import picture
 
 WRITER = [sys.executable, "-P", writer.__file__]
-FORMAT_1 = Path(__file__).with_name("format-1")
+FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 
 
 def test_a_kill_at_any_moment_loses_nothing_acknowledged(home):
@@ -50,16 +53,16 @@ def test_a_full_disk_refuses_writes_and_loses_nothing_acknowledged(home, tmp_pat
     assert lines - refusals <= writer.stored(home.host())
 
 
-@pytest.fixture
-def old_home(home):
-    shutil.copytree(FORMAT_1, home.path / ".cellhost")
+@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+def old_home(home, request):
+    shutil.copytree(request.param, home.path / ".cellhost")
     return home
 
 
-def test_what_format_1_stored_opens_whole(old_home):
+def test_what_each_format_stored_opens_whole(old_home):
     host = old_home.host()
 
-    assert writer.stored(host) == {"memory 咖啡 coffee", "task digest"}
+    assert writer.stored(host) - {"conversation picture"} == {"memory 咖啡 coffee", "task digest"}
     [note] = host.call("memory", {"command": "search", "query": "咖啡"})["results"]
     assert (note["content"], note["tags"]) == ("喜欢黑咖啡, no sugar", ["drinks"])
     [task] = host.call("scheduler", {"command": "list"})["tasks"]
@@ -67,6 +70,19 @@ def test_what_format_1_stored_opens_whole(old_home):
     messages = Conversations(host).messages("s1")
     assert [message["role"] for message in messages] == ["user", "assistant", "tool", "assistant"]
     assert (messages[0]["content"], messages[-1]["content"]) == ("Remember my coffee.", "Remembered.")
+
+
+def test_the_media_and_the_summary_of_format_2_open_whole(home):
+    shutil.copytree(Path(__file__).with_name("format-2"), home.path / ".cellhost")
+    with ScriptedModel("Round.", "Yes.") as model:
+        agent = AgentLoop(home.host(), "scripted", client=model.client(), api="responses")
+        assert all(message.time for message in agent.conversations.history("picture"))
+        agent.run("Which shape?", session_id="picture")
+        assert model.images == [picture()]
+
+        result = agent.run("Still there?", session_id="long", max_history_tokens=800)
+        assert (len(result.messages), len(model.requests)) == (8, 2)
+        assert "The user sent two parts." in json.dumps(model.requests[-1])
 
 
 def test_a_newer_format_is_refused_untouched(old_home):
