@@ -303,7 +303,7 @@ def test_the_manual_s_settings_for_ollama_fit_its_context(loop, model, notes):
 @pytest.mark.parametrize(("share", "counted", "told"), [(0, 4096, True), (0, 1500, True), (4, 0, False), (6, 0, False)])
 def test_the_user_is_told_when_the_server_has_cut_the_prompt(loop, model, share, counted, told):
     def counts(request):
-        tokens = counted or len(json.dumps(request, separators=",:")) // share
+        tokens = counted or len(json.dumps(request, separators=",:")) // share // 64 * 64 + 32  # Unlike a context.
         return says("Hi.", usage={"prompt_tokens": tokens, "completion_tokens": 1, "total_tokens": tokens + 1})
 
     model.add(counts)

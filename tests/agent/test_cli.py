@@ -1,17 +1,13 @@
 import json
 import os
-import pty
 import re
 import socket
-import subprocess
-import sys
-import threading
-from contextlib import contextmanager, suppress
 
 import pytest
 
 from cellhost.testing.model import tool_call
 from support import wait_until
+from support.terminal import chat
 
 
 @pytest.fixture
@@ -75,44 +71,6 @@ def test_bad_input_is_refused_before_any_request(run, model, arguments, stdin, a
     assert finished.returncode
     assert advice in finished.stderr
     assert not model.requests
-
-
-class Terminal:
-    def __init__(self, descriptor):
-        self.descriptor, self.output, self.seen = descriptor, b"", 0
-        threading.Thread(target=self._read, daemon=True).start()
-
-    def _read(self):
-        with suppress(OSError):
-            while data := os.read(self.descriptor, 65536):
-                self.output += data
-
-    def expect(self, text):
-        self.seen = wait_until(lambda: self.output.find(text.encode(), self.seen) + 1, 60)
-
-    def enter(self, text):
-        self.expect("\x1b[?2004h")  # The prompt turns on bracketed paste when it starts to read.
-        self.type(text + "\r")
-
-    def type(self, keys):
-        os.write(self.descriptor, keys.encode())
-
-
-@contextmanager
-def chat(home, model):
-    ours, theirs = pty.openpty()
-    start = "import os; os.login_tty(os.dup(0)); from cellhost.cli import main; main()"
-    environment = os.environ | model.env | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "COLUMNS": "100"}
-    command = [sys.executable, "-c", start, "--home", home.path, "chat"]
-    with subprocess.Popen(command, stdin=theirs, env=environment) as process:
-        os.close(theirs)
-        try:
-            yield (terminal := Terminal(ours))
-            terminal.enter("/exit")
-            assert process.wait(60) == 0
-        finally:
-            process.kill()
-            os.close(ours)
 
 
 def test_a_chat(notes, model):
