@@ -83,8 +83,8 @@ def typed_records(count: int) -> Timings:
     line = {"name": "ink", "kind": "a", "point": [1.5, 2], "day": "2027-01-02"}
     with host_with(ECHO) as host:
         yield "call", timed_call(host, "echo", command="typed", orders=[{"lines": {"x": [line]}}] * count)
-        mendable = [{"lines": {"x": [line | {"point": ["1.5", 2]}]}}] * count
-        yield "call that needs mending", timed_call(host, "echo", command="typed", orders=mendable)
+        coercible = [{"lines": {"x": [line | {"point": ["1.5", 2]}]}}] * count
+        yield "call that needs coercion", timed_call(host, "echo", command="typed", orders=coercible)
 
 
 def argument_bytes(size: int) -> Timings:
