@@ -5,7 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from cellhost.records.settings import Settings
 from cellhost.sandbox import readable
+from cellhost.settings.places import protected_paths
 from cellhost.system.files import contains
 from support import Home
 from support.confine import RUNNER, run
@@ -77,7 +79,7 @@ def test_a_home_at_the_root_leaves_the_system_readable():
 
 def test_a_granted_folder_that_holds_the_home_leaves_out_its_private_files(tmp_path):
     furnish(home := tmp_path / "home")
-    paths = list(readable.around(str(tmp_path), str(home)))
+    paths = list(readable.around(str(tmp_path), str(home), protected_paths(Settings(home=home))))
     assert allows(paths, home / "notes.txt")
     assert not [name for name in PRIVATE if allows(paths, home / name)]
 

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cellhost import Grant
+from cellhost import AgentLoop, Grant
 from cellhost.records.secrets import HIDDEN, Secrets
 from cellhost.settings.reading import parse
 from cellhost.settings.secrets import secrets_in, secrets_of
+from cellhost.testing.model import ScriptedModel, tool_call
 from support import wait_until
 
 KEY = "sk-9fK2/xQ7+mZ4pL8w"
@@ -31,6 +32,37 @@ SPELLINGS = [
 def test_a_secret_is_masked_however_it_is_spelled(middle, spell):
     secret = f"k3y{middle}end"
     assert Secrets(secret).mask({"error": [f"see {spell(secret)}."]}) == {"error": [f"see {HIDDEN}."]}
+
+
+@pytest.mark.parametrize(
+    ("secret", "given", "masked"),
+    [
+        ("s3cr", "bad s3cr, but s3crets", f"bad {HIDDEN}, but s3crets"),
+        ("root", "mysql://root:root@db/root", f"mysql://root:{HIDDEN}@db/root"),
+        ("postgres", "postgres: user=postgres password=postgres", f"postgres: user=postgres password={HIDDEN}"),
+        ("4711", "order 4711: http://localhost:4711/?key=4711", f"order 4711: http://localhost:4711/?key={HIDDEN}"),
+        ("root", {"user": "root", "DB_PASSWORD": "root"}, {"user": "root", "DB_PASSWORD": HIDDEN}),
+        ("4711", {"order": 4711, "pin": 4711}, {"order": 4711, "pin": HIDDEN}),
+        ("84736251", [84736251, 184736251], [HIDDEN, 184736251]),
+    ],
+)
+def test_a_short_secret_or_a_number_is_masked_and_its_lookalikes_are_not(secret, given, masked):
+    assert Secrets(secret).mask(given) == masked
+
+
+@pytest.mark.parametrize("user", ["", "a", "ad", "ada"])
+def test_a_secret_is_masked_in_base64(user):
+    masked = Secrets(KEY).mask(base64.b64encode(f"{user}:{KEY}".encode()).decode())
+    before, _, after = masked.rstrip("=").partition(HIDDEN)
+    assert len(before) <= 6
+    assert len(after) <= 1
+
+
+def test_what_is_left_of_a_secret_that_was_cut_is_masked():
+    secrets = Secrets(key := "sk-proj-9fK2xQ7mZ4pL8wAb3dEf12gh")
+    assert secrets.mask(f"'{key[:20]}...{key[-9:]}' and {key[:-1]}…") == f"'{HIDDEN}...{HIDDEN}' and {HIDDEN}…"
+    for harmless in ("keys look like sk-proj-...", f"{key[:16]}another..."):
+        assert secrets.mask(harmless) == harmless
 
 
 def test_secrets_that_overlap_leave_no_part():
@@ -54,6 +86,8 @@ def test_media_and_clean_results_are_left_as_they_are():
     [
         ("WEATHER_KEY", "plain-words-only\n", "plain-words-only"),
         ("PGPASSWORD", "hunter2", "hunter2"),
+        ("DB_URL", "mysql://app:root@db/app", "root"),
+        ("API_KEY_BACKEND", "4f9a0c77e1b2", "4f9a0c77e1b2"),
         ("apiKey", "12345678", "12345678"),
         ("AWS_SECRET_ACCESS_KEY", "/k7MDeNg4bPxRfiCY1wJalrXUtn", "/k7MDeNg4bPxRfiCY1wJalrXUtn"),
         ("WEATHER", "4f9a0c77e1b2", "4f9a0c77e1b2"),
@@ -87,6 +121,10 @@ def test_what_counts_as_a_secret(name, value, secret):
         "CONTACT=support-team@example.com",
         "SPREADSHEET_ID=1BxiMVs0XRA5nFMdKvBdBZjgm",
         "MAX_TOKENS=1000000",
+        "AUTH_PROVIDER=google",
+        "COOKIE_DOMAIN=localhost",
+        "ACCESS_TOKEN_EXPIRE_SECONDS=604800",
+        "USE_AUTH=true",
         "SORT_KEY=created_at",
         "OPENAI_API_KEY=ollama",
         "OPENAI_MODEL=qwen3-coder-480b-instruct",
@@ -132,6 +170,48 @@ def test_a_cells_key_reaches_no_result_progress_or_log(home, monkeypatch, caplog
     assert f"?units=metric&key={HIDDEN}" in result["error"]
     assert [item.message for item in progress] == [f"using {HIDDEN}"]
     assert "mZ4pL8w" not in f"{result}{log.read_text()}{caplog.text}"
+
+
+@pytest.mark.parametrize("how", ["raise ValueError(text)", "return {'error': text}"])
+def test_a_failure_holds_no_token_of_the_platform_context(home, caplog, how):
+    body = "def _cmd_go(self, platform_context):\n    text = 'for {user_id}: {access_token}'.format(**platform_context)"
+    home.cell("mail", f"{body}\n    {how}")
+    result = home.host().call("mail", platform_context={"user_id": "U024BE7LH", "access_token": KEY})
+
+    assert f"for U024BE7LH: {HIDDEN}" in result["error"]
+    assert KEY not in caplog.text
+
+
+def test_no_cut_leaves_a_telling_part_of_a_key(home, monkeypatch, caplog):
+    monkeypatch.setenv("KEY", key := "9fK2xQ7mZ4pL8wAb3dEf12gh")
+    body = """
+    def _cmd_go(self):
+        text = f"{os.environ['KEY']}, " * 12_000
+        for tell in (print, self.logger.warning, self.report_progress):
+            tell(text)
+        self.logger.warning("That was all")
+        raise ValueError(text[:-3])
+    """
+    home.cell("teller", body, "import os")
+    home.settings("sandbox: {grants: {teller: {env: KEY}}}")
+    caplog.set_level("INFO", "cellhost")
+    host, progress = home.host(), []
+    result = host.call("teller", on_progress=progress.append)
+    wait_until(lambda: "That was all" in caplog.text)
+
+    told = f"{result}{progress}{caplog.text}{Path(host.cell('teller').policy.log_file).read_text()}"
+    assert not {key[start : start + 8] for start in range(17) if key[start : start + 8] in told}
+
+
+def test_stored_arguments_stay_json_when_a_number_in_them_is_masked(home):
+    home.cell("door", "def _cmd_go(self, pin: int): return 'open'")
+    home.settings("cells: {door: {password: 84736251}}")
+    with ScriptedModel(tool_call("door", pin=84736251), "Done.") as model:
+        agent = AgentLoop(home.host(), "scripted", client=model.client())
+        agent.run("Open it.", session_id="s")
+
+    stored = agent.conversations.messages("s")[1]["tool_calls"][0]["function"]["arguments"]
+    assert json.loads(stored) == {"pin": HIDDEN}
 
 
 def test_a_key_in_a_load_error_or_a_description_is_neither_shown_nor_stored(home, monkeypatch):

@@ -167,7 +167,7 @@ class StoredTurn:
         mask, content = self._secrets.mask, message.content
         if isinstance(content, tuple):
             content = tuple(replace(part, text=mask(part.text), url=mask(part.url)) for part in content)
-        calls = tuple(replace(call, arguments=mask(call.arguments)) for call in message.calls)
+        calls = tuple(replace(call, arguments=self._secrets.mask_json(call.arguments)) for call in message.calls)
         content = mask(content) if isinstance(content, str) else content
         return replace(message, content=content, calls=calls, native=mask(message.native))
 

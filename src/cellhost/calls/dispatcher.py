@@ -17,12 +17,13 @@ from cellhost.calls.help import help_for
 from cellhost.calls.lookup import await_tool
 from cellhost.calls.waiting import Blocking, OnEventLoop, Waiter
 from cellhost.cell import CommandNotFoundError, clean_command_name
-from cellhost.errors import CallError, Result
+from cellhost.errors import CallError, Result, is_failure
 from cellhost.plugins import Plugins
 from cellhost.pool.threads import Threads
 from cellhost.records.calls import Call
 from cellhost.records.cancellation import Cancellation, cancelled
 from cellhost.records.results import Progress
+from cellhost.records.secrets import Secrets
 from cellhost.records.values import to_json
 from cellhost.registry.registry import Registry
 from cellhost.registry.snapshot import Tool
@@ -30,6 +31,7 @@ from cellhost.sandbox.base import RefusedError
 from cellhost.sandbox.log import CellLog
 from cellhost.schema.tool import HELP
 from cellhost.settings.live import LiveSettings
+from cellhost.settings.secrets import context_secrets
 
 _CELLS_FAULTS = ("exception", "crashed", "timeout")
 _BLOCKING = Blocking()
@@ -85,7 +87,7 @@ class Dispatcher:
                 except RefusedError as error:
                     result = await execution.after_refusal(error)
         except Exception as error:
-            result = self._failure(error)
+            result = _without_context_secrets(call, self._failure(error))
             if execution and isinstance(error, CallError) and error.error_type in _CELLS_FAULTS:
                 _log_fault(execution.tool, call, result)
         except BaseException:
@@ -134,7 +136,7 @@ class Dispatcher:
     def _finish(self, tool: Tool | None, call: Call, result: Result) -> Result:
         if tool and tool.info.load_error:
             result = result | {"load_error": tool.info.load_error}
-        result = self._mask(result)
+        result = self._mask(_without_context_secrets(call, result) if call.platform_context else result)
         for hook in self._after_call:
             try:
                 replacement = hook(call=call, result=result)
@@ -142,6 +144,11 @@ class Dispatcher:
                 replacement = self._failure(error)
             result = result if replacement is None else replacement
         return result
+
+
+def _without_context_secrets(call: Call, result: Result) -> Result:
+    """Only a failure loses them. A command that succeeds may be there to hand one on."""
+    return Secrets(*context_secrets(call.platform_context or {})).mask(result) if is_failure(result) else result
 
 
 def _log_fault(tool: Tool, call: Call, failure: Result) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import re
+import string
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ from cellhost.worker.logs import MARK, LogLine
 _TAIL_CHARACTERS = 32 << 10
 _MAX_FILE_BYTES = 256 << 10
 _MAX_LINE_BYTES = 1 << 16
+_WORD_BYTES = (string.ascii_letters + string.digits + "_-+/=.%").encode()
 _MAX_LINES_A_SECOND = 2000
 _MAX_BYTES_A_SECOND = 20 << 20
 _LAST_WORDS_SECONDS = 0.5
@@ -50,7 +52,7 @@ class CellLog:
         if not self._file:
             return
         with contextlib.suppress(OSError), open_private(self._file, "a+b") as log:  # A read-only home keeps no logs.
-            log.write(self.cleaned(text[-_MAX_FILE_BYTES:]).encode())
+            log.write(self.cleaned(text)[-_MAX_FILE_BYTES:].encode())
             if log.tell() > _MAX_FILE_BYTES:
                 log.seek(-_MAX_FILE_BYTES // 2, os.SEEK_END)
                 recent = log.read()
@@ -82,8 +84,9 @@ class WorkerLog(CellLog):
         with open(fd, "rb", buffering=0) as output:
             while chunk := output.read(1 << 16):
                 whole, newline, partial = (partial + chunk).rpartition(b"\n")
-                if len(partial) > _MAX_LINE_BYTES:
-                    whole, newline, partial = whole + newline + partial, b"\n", b""
+                if len(partial) > _MAX_LINE_BYTES:  # It is broken between words, since half a secret isn't masked.
+                    end = len(partial.rstrip(_WORD_BYTES)) or len(partial)
+                    whole, newline, partial = whole + newline + partial[:end], b"\n", partial[end:]
                 self._record(whole + newline)
                 time.sleep(len(chunk) / _MAX_BYTES_A_SECOND)  # A flood slows its writer, not the host.
         self._record(partial and partial + b"\n")

@@ -13,8 +13,8 @@ import yaml
 from msgspec import inspect as types
 
 from cellhost.errors import SettingsError, did_you_mean
+from cellhost.records.secrets import looks_random
 from cellhost.records.settings import FILE_NAME, NOT_KEYS, Settings, source_name
-from cellhost.settings.secrets import looks_random
 
 _MAX_BYTES = 5 << 20
 _MAX_VALUES = 200_000

@@ -6,10 +6,11 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from cellhost.records.policies import Grant, Policy
+from cellhost.records.secrets import looks_random
 from cellhost.records.settings import McpServerSettings, Settings
 from cellhost.records.variables import REFERENCE, Variables
 
-_SHORTEST = 6
+_SHORTEST = 4
 _LONG = 16
 _SECRET_NAME = re.compile(
     r"token\b|secret|passw|passphrase|credential|authorization|cookie|webhook|apikey|\b(?:keys?|pass|pwd|pat|auth|dsn|sig)\b"
@@ -19,7 +20,14 @@ _HARMLESS_NAME = re.compile(
     r"|locale|mode|type|level|format|bucket|project|branch|commit|agent|accept|header|method|env)"
     r"|pythonpath|\b(?:sort|primary|foreign|partition|cache|public|project|group) key)$"
 )
-_STAND_INS = frozenset({"bearer", "changeme", "disabled", "enabled", "not-needed", "ollama", "password", "postgres"})
+_OPTION_NAME = re.compile(
+    r"\b(?:provider|backend|domain|prefix|suffix|scheme|scopes?|issuer|audience|algorithm|hasher|policy|store|samesite"
+    r"|ttl|timeout|expiry|expires|in|expiration|lifetime|age|ms|seconds|minutes|days|limit|budget|length|size|count)$"
+)
+"""As in `AUTH_PROVIDER` or `TOKEN_TTL`, whose first word says nothing of their values."""
+_STAND_INS = frozenset(
+    {"bearer", "disabled", "empty", "enabled", "false", "none", "not-needed", "null", "ollama", "password", "true"}
+)
 """What people put where no secret is needed. These are everyday words in results."""
 _URL = re.compile(r"[a-z][a-z0-9+.:-]{0,30}://(?:([^/?#\s]*)@)?[^/?#\s]*([^?#\s]*)\??([^#\s]*)", re.IGNORECASE)
 _PLAIN_FORM = re.compile(r"(?:~|\.{0,2}|[A-Z]:)[/\\][\w ./\\:@-]*|(?:[\w.+-]+@)?(?:[a-z0-9-]+\.)+[a-z]{2,12}(?::\d+)?")
@@ -35,7 +43,7 @@ def secrets_in(name: str, value: str, *, literal: bool = False) -> list[str]:
     value = _SCHEME.sub("", value.strip())
     words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
     harmless = bool(_HARMLESS_NAME.search(words))
-    named = not harmless and bool(_SECRET_NAME.search(words))
+    named = bool(_SECRET_NAME.search(words)) and not (harmless or _OPTION_NAME.search(words))
     found = _INNER_PASSWORD.findall(value)
     if url := _URL.match(value):
         found += _in_url(url, named or not literal)
@@ -77,19 +85,28 @@ def credential_secrets(credentials: Mapping[str, str], policy: Policy) -> Iterat
         yield from secrets_in(f"credential {key}", value)
 
 
+def context_secrets(platform_context: Mapping[str, Any]) -> Iterator[str]:
+    for key, text in _leaves(platform_context, ""):
+        yield from secrets_in(key, text, literal=True)
+
+
 def _written(value: Any, key: str, variables: Variables) -> Iterator[str]:
+    for nearest_key, text in _leaves(value, key):
+        yield from secrets_in(nearest_key, variables.expand(text), literal=True)
+        for name in REFERENCE.findall(text):
+            yield from secrets_in(name, variables.get(name, ""))
+
+
+def _leaves(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Each text and whole number, with the nearest key above it."""
     if isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _written(item, name, variables)
+            yield from _leaves(item, str(name))
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _written(item, key, variables)
-    elif isinstance(value, int):
-        yield from secrets_in(key, str(value), literal=True)
-    elif isinstance(value, str):
-        yield from secrets_in(key, variables.expand(value), literal=True)
-        for name in REFERENCE.findall(value):
-            yield from secrets_in(name, variables.get(name, ""))
+            yield from _leaves(item, key)
+    elif isinstance(value, int | str):
+        yield key, str(value)
 
 
 def _of_server(server: McpServerSettings, variables: Variables) -> Iterator[str]:
@@ -113,14 +130,6 @@ def _in_url(url: re.Match[str], path_too: bool) -> Iterator[str]:
         yield from (part for part in url[2].split("/") if looks_random(part, _LONG))
     for name, value in parse_qsl(url[3]):
         yield from secrets_in(name, value, literal=True)
-
-
-def looks_random(value: str, length: int = 8) -> bool:
-    """Whether a run of letters and digits, of at least this length, is no word and no number."""
-    for run in re.findall(f"[A-Za-z0-9]{{{length},}}", value):
-        if not (run.isalpha() or run.isdigit()) or len(re.findall("[a-z][A-Z]", run)) * 6 > len(run):
-            return True
-    return False
 
 
 def _is_long_phrase(value: str) -> bool:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import msgspec
 
+from cellhost.errors import shorten
+
 MARK = b"\x1e"
 _MAX_MESSAGE = 8000
 
@@ -18,7 +20,7 @@ class LogLine(msgspec.Struct, array_like=True):
 class _Forwarder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            message = self.format(record)[:_MAX_MESSAGE].encode(errors="replace").decode()
+            message = shorten(self.format(record), _MAX_MESSAGE).encode(errors="replace").decode()
             line = LogLine(min(record.levelno, logging.CRITICAL), message)
             os.write(2, MARK + msgspec.json.encode(line) + b"\n")
         except Exception:

@@ -18,6 +18,7 @@ from typing import Any, NoReturn, TextIO
 import msgspec
 
 from cellhost.cell import Running
+from cellhost.errors import shorten
 from cellhost.records.results import Progress
 from cellhost.records.specs import Description
 from cellhost.records.values import to_json
@@ -135,7 +136,7 @@ class _Session:
 
     def _report(self, number: int, message: str, done: float | None, total: float | None) -> None:
         done, total = (_amount(done), _amount(total))
-        self._send(Kind.PROGRESS, number, to_json(Progress(str(message)[:_MAX_PROGRESS_MESSAGE], done, total)))
+        self._send(Kind.PROGRESS, number, to_json(Progress(shorten(str(message), _MAX_PROGRESS_MESSAGE), done, total)))
 
     def _send(self, kind: int, number: int, body: bytes) -> None:
         if not self._forked:
