@@ -36,7 +36,9 @@ def main() -> None:
         for call in case["calls"]:
             try:
                 outcomes[
-                    "right" if cellhost_infer_command(spec, call["arguments"]) == call["expected"] else "wrong"
+                    "right"
+                    if cellhost_infer_command(spec, call["arguments"], "command") == call["expected"]
+                    else "wrong"
                 ] += 1
             except CallError as refusal:
                 outcomes[f"refused as {refusal.error_type}"] += 1

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from cellhost.records.specs import CommandSpec as CommandSpec
     from cellhost.records.specs import Description as Description
     from cellhost.records.specs import ParameterSpec as ParameterSpec
+    from cellhost.records.specs import ToolSpec as ToolSpec
     from cellhost.sandbox.base import RefusedError as RefusedError
     from cellhost.sandbox.base import Sandbox as Sandbox
     from cellhost.sandbox.base import Worker as Worker
@@ -85,7 +86,7 @@ _EXPORTS = {
     "system.private_files": ["make_private_folder", "private_lock"],
     "worker.linux.filters": ["syscall_filter"],
     "records.settings": ["Settings"],
-    "records.specs": ["CellSpec", "CommandSpec", "Description", "ParameterSpec"],
+    "records.specs": ["CellSpec", "CommandSpec", "Description", "ParameterSpec", "ToolSpec"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

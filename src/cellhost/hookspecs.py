@@ -17,7 +17,7 @@ from cellhost.records.models import ModelExchange
 from cellhost.records.policies import Policy
 from cellhost.records.settings import ModelSettings, Settings
 from cellhost.records.sources import LoadError, RegistryChange, Source
-from cellhost.records.specs import CellSpec, CommandSpec, Schema
+from cellhost.records.specs import CellSpec, CommandSpec, Schema, ToolSpec
 from cellhost.records.variables import Variables
 from cellhost.sandbox.base import Sandbox
 
@@ -53,13 +53,29 @@ def cellhost_build_schema(spec: CellSpec, command: CommandSpec) -> Schema | None
 
 
 @hookspec(firstresult=True)
-def cellhost_build_tool(spec: CellSpec, schemas: Mapping[str, Schema], policy: Policy) -> dict[str, Any] | None:
-    """Give a cell's chat-completions tool definition, from its commands' schemas by name."""
+def cellhost_plan_tools(spec: CellSpec) -> list[ToolSpec] | None:
+    """Give the tools that a cell is served as, at least one. `spec` has its commands' schemas.
+
+    Tools may share commands. A command that no tool has can't be called.
+    """
 
 
 @hookspec(firstresult=True)
-def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any]) -> str | None:
-    """Name the command for a call that names none, to a cell with several. Raise `CallError` to run none."""
+def cellhost_build_tool(
+    spec: CellSpec, schemas: Mapping[str, Schema], policy: Policy, tool: ToolSpec
+) -> dict[str, Any] | None:
+    """Give the chat-completions definition of one planned tool. The name in it is the one that is served.
+
+    `spec` has only that tool's commands, and `schemas` has their schemas by name.
+    """
+
+
+@hookspec(firstresult=True)
+def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any], selector: str) -> str | None:
+    """Name the command for a call that names none, to a tool with several. Raise `CallError` to run none.
+
+    `spec` has only that tool's commands, and `selector` is the argument that would have named one.
+    """
 
 
 @hookspec(firstresult=True)

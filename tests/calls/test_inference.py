@@ -24,7 +24,7 @@ def schema_of(parameters):
 def infer(commands, arguments):
     specs = tuple(CommandSpec(name, schema=schema_of(parameters)) for name, parameters in commands.items())
     try:
-        return cellhost_infer_command(CellSpec("cell", "Cell", commands=specs), arguments)
+        return cellhost_infer_command(CellSpec("cell", "Cell", commands=specs), arguments, "command")
     except CallError as error:
         return error.error_type, error.details.get("candidates")
 

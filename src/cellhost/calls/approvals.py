@@ -64,7 +64,8 @@ def _doubts(names: Iterable[str], cells: list[CellInfo], sources: Iterable[Sourc
     doubts: Doubts = {}
     for name in names:
         tool, _, command = name.rpartition(".")
-        if any(name in names_of(cell) or (tool in names_of(cell) and command in _commands(cell)) for cell in cells):
+        having = (cell for cell in cells if command in _commands(cell))
+        if any(name in names_of(cell) for cell in cells) or any(tool in names_of(cell, command) for cell in having):
             continue
         if (head := name.removeprefix("components.").partition(".")[0]) in absent:
             continue
@@ -72,7 +73,8 @@ def _doubts(names: Iterable[str], cells: list[CellInfo], sources: Iterable[Sourc
             nearest = get_close_matches(command, commands, n=1, cutoff=0)[0]
             meant = f"{cell.name}.{nearest}" if tool or len(commands) < len(_commands(cell)) else cell.name
             doubt = f"require_approval in settings.yaml has {name!r}, which matches nothing. Did it mean {meant!r}? "
-            doubts |= {(cell.name, guarded): doubt for guarded in commands}
+            ways = [(cell.name, commands), *((other.name, other.commands) for other in cell.overlapping)]
+            doubts |= {(way, guarded): doubt for way, offered in ways for guarded in offered if guarded in commands}
     return doubts
 
 
@@ -91,7 +93,7 @@ def _likeness(tool: str, head: str, cell: CellInfo) -> float:
 
     if tool in names_of(cell):
         return 1
-    names = (cell.name, cell.source.name, cell.spec.key)
+    names = (cell.name, cell.spec.name, cell.source.name, cell.spec.key)
     return max(SequenceMatcher(None, head.strip().lower(), name.lower()).ratio() for name in names)
 
 

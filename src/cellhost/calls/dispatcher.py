@@ -106,13 +106,16 @@ class Dispatcher:
         call.arguments = tool.checker(command).checked(arguments) if command in tool.commands else arguments
 
     def _choose_command(self, tool: Tool, arguments: dict[str, object]) -> str:
-        named = None if tool.takes_command else arguments.pop("command", None)
+        selector = tool.info.selector
+        named = arguments.pop(selector, None) if selector else None
         if named is None or named == "":
             if len(tool.commands) == 1:
                 return next(iter(tool.commands))
-            named = self._plugins.hook.cellhost_infer_command(spec=tool.info.spec, arguments=arguments)
+            named = self._plugins.hook.cellhost_infer_command(
+                spec=tool.info.spec, arguments=arguments, selector=selector
+            )
             if named is None:
-                raise CallError("invalid_arguments", f"Set `command` to one of: {', '.join(tool.commands)}.")
+                raise CallError("invalid_arguments", f"Set `{selector}` to one of: {', '.join(tool.commands)}.")
         name = clean_command_name(str(named))
         if name not in tool.commands and name != HELP:
             raise CommandNotFoundError(name, tool.info.name, tuple(tool.commands))

@@ -25,7 +25,7 @@ def _takes_any(schema: Schema, arguments: Mapping[str, Any]) -> bool:
 
 
 @hookimpl
-def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any]) -> str:
+def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any], selector: str) -> str:
     given = dict(arguments)
     commands = {command.name: command for command in spec.commands}
     schemas = {name: command.schema or {} for name, command in commands.items()}
@@ -42,11 +42,11 @@ def cellhost_infer_command(spec: CellSpec, arguments: Mapping[str, Any]) -> str:
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
-        message = f"These arguments fit several commands: {', '.join(fitting)}. Set `command` to one of them."
+        message = f"These arguments fit several commands: {', '.join(fitting)}. Set `{selector}` to one of them."
         raise CallError("ambiguous_command", message, candidates=fitting)
     best = Checker(commands[ranked[0]], siblings if score(schemas[ranked[0]], given) else ())
     raise CallError(
         "invalid_arguments",
-        f"`command` is missing, and the arguments fit none of: {', '.join(sorted(schemas))}. "
+        f"`{selector}` is missing, and the arguments fit none of: {', '.join(sorted(schemas))}. "
         f"The nearest is {ranked[0]}: {best.faults(best.coerced(given))}",
     )

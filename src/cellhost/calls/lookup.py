@@ -43,6 +43,8 @@ def _why_missing(registry: Registry, call: Call) -> str:
         if registry.is_switched_off(call.tool):
             return f"{name} is switched off in settings.yaml."
     names = [other for other in snapshot.tools if allowed is None or other in allowed]
+    if of_cell := [other for other in names if snapshot.tools[other].info.spec.name == call.tool]:
+        return f"There is no tool {name!r}. That cell is served as: {shorten(', '.join(of_cell), 500)}."
     message = f"There is no tool {name!r}.{did_you_mean(name, names)}"
     if snapshot.failures and allowed is None:  # A file's name needn't be its tool's.
         message += " It may be in a source that didn't load: " + " ".join(

@@ -87,13 +87,15 @@ def _is_other_install(approval: Approval, name: str | None) -> bool:
 
 
 def find_source(host: Host, name: str) -> Source:
-    """The source of the tool with this name, or else the source with it."""
+    """The source of the tool with this name, or else the source with it, or else that of the cell with it."""
     cells, sources = host.cells(), host.sources()
     if name in cells:
         return cells[name].source
     for source in sources:
         if name == source.origin or source_name(name) == source.name:
             return source
+    if cell := next((cell for cell in cells.values() if cell.spec.name == name), None):
+        return cell.source
     hint = did_you_mean(name, [*cells, *(source.name for source in sources)])
     raise CellhostError(f"There is no cell {name!r}.{hint or ' `cellhost list` shows them.'}")
 

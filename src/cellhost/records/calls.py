@@ -91,7 +91,7 @@ class Call(Struct, kw_only=True, eq=False):
     tool: str
     command: str = ""
     arguments: dict[str, Any] = {}
-    """Coerced and checked, without `command`."""
+    """Coerced and checked, without the one that named the command."""
     session_id: str | None = None
     platform_context: dict[str, Any] | None = None
     allowed_tools: frozenset[str] | None = None

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from cellhost.records.policies import Policy
-from cellhost.records.specs import CellSpec, Stage
+from cellhost.records.specs import CellSpec, Stage, ToolSpec
 
 
 class OwnSandbox(Protocol):
@@ -73,15 +73,20 @@ class Source(Struct, frozen=True, kw_only=True):
 
 
 class CellInfo(Struct, frozen=True, kw_only=True):
-    """A cell that the host serves."""
+    """A cell as one tool serves it. By default a cell gives one tool, with all of its commands."""
 
     name: str
-    """The tool's name: `spec.name`, made legal for providers."""
+    """The tool's name. By default it is `spec.name`, made legal for providers."""
     spec: CellSpec
+    """The cell, with only this tool's commands."""
     source: Source
     policy: Policy
     definition: dict[str, Any]
     confined: bool
+    selector: str | None = "command"
+    """The argument that names a call's command. None if the only command has a parameter of that name."""
+    overlapping: tuple[ToolSpec, ...] = ()
+    """The cell's other tools that share a command with this one."""
     load_error: str | None = None
     """Why the newest edit isn't the version that serves."""
     unavailable: str | None = None

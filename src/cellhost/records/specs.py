@@ -67,6 +67,15 @@ class CellSpec(Struct, frozen=True, omit_defaults=True):
             force_setattr(self, "key", self.class_name or self.name)
 
 
+class ToolSpec(Struct, frozen=True):
+    """One of the tools that a cell gives. It can run only these commands."""
+
+    name: str
+    commands: tuple[str, ...]
+    selector: str = "command"
+    """The argument in which a call names its command. With one command, a call needn't."""
+
+
 class Problem(Struct, frozen=True, omit_defaults=True):
     """Why a source, or one class in it, didn't load. `wanted` is a grant that would have let it."""
 

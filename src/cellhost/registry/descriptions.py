@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
@@ -10,25 +10,23 @@ from msgspec.structs import replace
 from cellhost.records.policies import Policy
 from cellhost.records.sources import LoadError, Source
 from cellhost.records.specs import CellSpec, Description
+from cellhost.registry.building import Built
 from cellhost.schema.docstrings import documented
 from cellhost.system.cache import Cache
 from cellhost.system.files import digest, signature
 
 _MAX_IMPORTED = 2000
 
-Built = tuple[CellSpec, dict[str, Any]]
-"""A cell with its commands' schemas, and its tool definition."""
-
 
 class Described(msgspec.Struct, frozen=True):
-    """A description as the host keeps it. Both dicts are by the cells' keys."""
+    """A description as the host keeps it. `cells`, `digests` and `built` go by the cells' keys."""
 
     cells: dict[str, CellSpec]
     """With their docstrings read."""
     digests: dict[str, str]
     """Of each cell as its worker told it, to notice a worker that tells it differently."""
     imported: dict[str, tuple[int, ...]]
-    built: dict[str, Built] = {}
+    built: dict[str, tuple[Built, ...]] = {}
     """What the default hooks made of the cells. What a plugin makes is never kept."""
 
     @classmethod

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from time import monotonic
-from typing import Any, Literal, NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -15,16 +15,14 @@ from cellhost.pool.runners import WorkerGroup
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.policies import Grant, Policy
 from cellhost.records.sources import CellInfo, LoadError, Source
-from cellhost.records.specs import CellSpec, Description, Problem, Schema, Stage
-from cellhost.registry.descriptions import Built, Described, Descriptions
+from cellhost.records.specs import CellSpec, Description, Problem, Stage
+from cellhost.registry.building import Built, ToolBuilder
+from cellhost.registry.descriptions import Described, Descriptions
 from cellhost.registry.pacing import Pacer, is_overloaded
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.in_host import InHostSandbox
 from cellhost.sandbox.policy import Remedy
-from cellhost.schema.additions import with_additions
-from cellhost.schema.portable import portable
-from cellhost.schema.soundness import check_sound
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.secrets import credential_secrets
 
@@ -65,7 +63,7 @@ class SourceLoader:
         self._plugins = plugins
         self._supervisor = supervisor
         self._descriptions = descriptions
-        self._builds_by_default = all(map(plugins.has_only_default, ("cellhost_build_schema", "cellhost_build_tool")))
+        self._builder = ToolBuilder(plugins)
         self._tells_of_loads = plugins.implements("cellhost_source_loaded")
 
     def open_sandbox(self, source: Source, policy: Policy) -> Sandbox:
@@ -149,24 +147,13 @@ class SourceLoader:
         tools, kept = [], {}
         for key, spec in described.cells.items():
             try:
-                built = described.built.get(key) if self._builds_by_default else None
-                kept[key] = built = built or self._run_hooks(spec, workers.policy)
-                tools.append(self._tool(source, workers, *built))
+                built = described.built.get(key) if self._builder.is_default else None
+                kept[key] = built = built or self._builder.build(spec, workers.policy)
+                tools += self._tools(source, workers, spec, built)
             except Exception as error:
                 errors.append(self._error(source, "schema", error))
-        described = replace(described, built=kept if self._builds_by_default else {})
+        described = replace(described, built=kept if self._builder.is_default else {})
         return Loaded(source, workers.policy, tuple(errors), tuple(tools), workers, described)
-
-    def _run_hooks(self, spec: CellSpec, policy: Policy) -> Built:
-        hook = self._plugins.hook
-        schemas: dict[str, Schema] = {}
-        for command in spec.commands:
-            schemas[command.name] = portable(hook.cellhost_build_schema(spec=spec, command=command))
-            check_sound(command.name, schemas[command.name])
-        commands = tuple(replace(item, schema=schemas[item.name], added=None) for item in spec.commands)
-        built = replace(spec, commands=commands)
-        definition = hook.cellhost_build_tool(spec=built, schemas=schemas, policy=policy)
-        return built if self._builds_by_default else with_additions(spec, built, definition), definition
 
     def _problem(self, source: Source, workers: WorkerGroup, problem: Problem) -> LoadError:
         remedy = problem.wanted and workers.sandbox.confines and self._remedy(source, problem.wanted)
@@ -185,19 +172,27 @@ class SourceLoader:
             message = f"{message} Its last output: {output[-500:]}"
         return LoadError(source.origin, stage, message)
 
-    def _tool(self, source: Source, workers: WorkerGroup, spec: CellSpec, definition: dict[str, Any]) -> Tool:
+    def _tools(self, source: Source, workers: WorkerGroup, spec: CellSpec, built: tuple[Built, ...]) -> list[Tool]:
+        secrets, policy = self._settings.secrets, workers.policy
         if spec.credentials:
-            self._settings.secrets.add(*credential_secrets(spec.credentials, workers.policy))
-        info = CellInfo(
-            name=definition["function"]["name"],
-            spec=spec,
-            source=source,
-            policy=workers.policy,
-            definition=self._settings.secrets.mask(definition),
-            confined=workers.sandbox.confines,
-            unavailable=self._missing_credentials(source, workers.policy, spec) if spec.credentials else None,
-        )
-        return Tool(info, workers.runner(spec))
+            secrets.add(*credential_secrets(spec.credentials, policy))
+        unavailable = self._missing_credentials(source, policy, spec) if spec.credentials else None
+        infos = [
+            CellInfo(
+                name=tool.name,
+                spec=tool.spec,
+                source=source,
+                policy=policy,
+                definition=secrets.mask(tool.definition),
+                confined=workers.sandbox.confines,
+                selector=tool.selector,
+                overlapping=tool.overlapping,
+                unavailable=unavailable,
+            )
+            for tool in built
+        ]
+        runner = workers.runner(spec)
+        return [Tool(info, runner) for info in infos]
 
     def _missing_credentials(self, source: Source, policy: Policy, spec: CellSpec) -> str | None:
         variables = self._settings.current.variables

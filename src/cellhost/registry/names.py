@@ -88,8 +88,8 @@ class _Contest:
     def winners(self) -> dict[str, Tool | None]:
         claims: dict[str, list[Tool]] = {}
         for tool in (tool for entry in self._entries for tool in entry.tools):
-            name, source = tool.info.name, tool.info.source
-            if (built_in := _RESERVED.get(name)) and not (source.built_in and source.name == built_in):
+            name = tool.info.name
+            if built_in := _reserved_for(tool.info):
                 self._refuse(tool, f"is reserved for the built-in {built_in}")
             else:
                 claims.setdefault(name, []).append(tool)
@@ -142,6 +142,13 @@ class _Contest:
         if self.is_enabled(tool.info):
             message = f"{_identity(tool.info)} can't take the name {tool.info.name!r}, which {reason}."
             self.errors.append(LoadError(tool.info.source.origin, "register", f"{message} Change its cell_name."))
+
+
+def _reserved_for(cell: CellInfo) -> str | None:
+    """The built-in source, if it is another's, that has this tool's name or the one that it is derived from."""
+    source, stem = cell.source, cell.spec.name if cell.name.startswith(cell.spec.name) else cell.name
+    holders = (_RESERVED[name] for name in (cell.name, stem) if name in _RESERVED)
+    return next((holder for holder in holders if not (source.built_in and source.name == holder)), None)
 
 
 def _identity(cell: CellInfo) -> str:

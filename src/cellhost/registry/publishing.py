@@ -9,6 +9,7 @@ from cellhost.records.sources import LoadError, RegistryChange
 from cellhost.registry.entry import Entry
 from cellhost.registry.names import Assignment
 from cellhost.registry.snapshot import Snapshot, Tool
+from cellhost.settings.naming import names_of
 
 Step = tuple[Snapshot, RegistryChange | None]
 """The next snapshot, and its change unless the tools and the errors are as they were."""
@@ -67,5 +68,5 @@ def _outward(tool: Tool) -> tuple[object, ...]:
     return tool.definition_json, tool.info.source.revision, tool.info.unavailable, tool.info.load_error
 
 
-def _names(tool: Tool) -> tuple[str, str]:
-    return tool.info.name, tool.info.spec.key
+def _names(tool: Tool) -> tuple[str, ...]:
+    return names_of(tool.info)

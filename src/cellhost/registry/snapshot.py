@@ -31,7 +31,7 @@ class Owner(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Tool:
-    """A served cell, with what a call to it needs."""
+    """A served tool, with what a call to it needs. The tools of one cell share a runner, and so its workers."""
 
     def __init__(self, info: CellInfo, runner: Runner) -> None:
         self.info = info
@@ -39,11 +39,6 @@ class Tool:
         self.definition_json = msgspec.json.encode(info.definition)
         self.commands = {command.name: command for command in info.spec.commands}
         self._checkers: dict[str, Checker] = {}
-
-    @cached_property
-    def takes_command(self) -> bool:
-        """Whether `command` is a parameter of the only command, and so can't name it."""
-        return len(self.commands) == 1 and "command" in self._parameter_names
 
     @cached_property
     def reserved_names(self) -> list[str]:

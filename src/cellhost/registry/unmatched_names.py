@@ -16,7 +16,9 @@ def unmatched_names(
     tools = source_names.union(
         *map(names_of, cells if settings.disabled_components or settings.require_approval else ())
     )
-    commands = (f"{name}.{item.name}" for cell in cells for name in names_of(cell) for item in cell.spec.commands)
+    commands = (
+        f"{name}.{item.name}" for cell in cells for item in cell.spec.commands for name in names_of(cell, item.name)
+    )
     listed = () if settings.auto_enable else settings.enabled_components
     checks = [
         ("disabled_components", settings.disabled_components, tools),

@@ -19,11 +19,11 @@ _VALUE_RULES |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "
 
 
 def with_additions(written: CellSpec, built: CellSpec, definition: dict[str, Any]) -> CellSpec:
-    """`built`, with each command's `added`. `written` is the cell as its worker described it."""
+    """`built`, with each command's `added`. `written` is the whole cell as its worker described it."""
     advertised = parameters_of(definition["function"].get("parameters", {}))
-    commands = []
-    for own, command in zip(written.commands, built.commands, strict=True):
-        schema = command.schema or {}
+    as_written, commands = {command.name: command for command in written.commands}, []
+    for command in built.commands:
+        own, schema = as_written[command.name], command.schema or {}
         by_tool = {name: _new_rules(advertised.get(name, {}), item) for name, item in parameters_of(schema).items()}
         by_tool = {name: portable(rules) for name, rules in by_tool.items() if rules}
         check_sound(command.name, {"properties": by_tool})

@@ -1,4 +1,4 @@
-"""The default plugin that merges a cell's commands into one flat tool definition."""
+"""The default plugin that serves a cell as one tool, and merges a tool's commands into one flat definition."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from typing import Any
 from cellhost.errors import CellhostError, shorten
 from cellhost.records.hooks import hookimpl
 from cellhost.records.policies import Policy
-from cellhost.records.specs import CellSpec, Schema
+from cellhost.records.specs import CellSpec, Schema, ToolSpec
 from cellhost.schema.docstrings import split
 from cellhost.schema.portable import unique
 from cellhost.system.files import digest
@@ -17,7 +17,6 @@ HELP = "help"
 
 _MAX_NAME = 64
 _MAX_DOCSTRING = 400
-_HELP_HINT = f'Call with command="{HELP}" for details.'
 _ROOT_UNIONS = ("oneOf", "anyOf", "allOf")
 _log = logging.getLogger("cellhost")
 
@@ -47,28 +46,36 @@ def parameter_names(spec: CellSpec) -> frozenset[str]:
 
 
 @hookimpl
-def cellhost_build_tool(spec: CellSpec, schemas: Mapping[str, Schema], policy: Policy) -> dict[str, Any]:
-    description = _description(spec, policy.limits.description_chars)
+def cellhost_plan_tools(spec: CellSpec) -> list[ToolSpec]:
+    return [ToolSpec(spec.name, tuple(command.name for command in spec.commands))]
+
+
+@hookimpl
+def cellhost_build_tool(
+    spec: CellSpec, schemas: Mapping[str, Schema], policy: Policy, tool: ToolSpec
+) -> dict[str, Any]:
+    help_hint = f'Call with {tool.selector}="{HELP}" for details.'
+    description = _description(spec, policy.limits.description_chars, help_hint)
     if len(schemas) == 1:
         [schema] = schemas.values()
         properties, required = parameters_of(schema), list(schema.get("required", ()))
     else:
-        names = sorted({*schemas, HELP} if description.endswith(_HELP_HINT) else schemas)
+        names = sorted({*schemas, HELP} if description.endswith(help_hint) else schemas)
         command = {"type": "string", "enum": names, "description": "The command to run."}
-        properties, required = {"command": command} | _merge(schemas), ["command"]
+        properties, required = {tool.selector: command} | _merge(schemas, tool.selector), [tool.selector]
     parameters = {"type": "object", "properties": properties, "required": required}
-    function = {"name": tool_name(spec.name), "description": description, "parameters": parameters}
+    function = {"name": tool_name(tool.name), "description": description, "parameters": parameters}
     return {"type": "function", "function": function}
 
 
-def _merge(schemas: Mapping[str, Schema]) -> dict[str, Schema]:
+def _merge(schemas: Mapping[str, Schema], selector: str) -> dict[str, Schema]:
     uses: dict[str, dict[str, Schema]] = {}
     for command, schema in schemas.items():
         for name, item in parameters_of(schema).items():
             uses.setdefault(name, {})[command] = item
-    if "command" in uses:
+    if selector in uses:
         raise CellhostError(
-            f"{next(iter(uses['command']))} has a parameter named `command`, which is how a call picks "
+            f"{next(iter(uses[selector]))} has a parameter named `{selector}`, which is how a call picks "
             "among several commands. Rename the parameter."
         )
     merged = {}
@@ -98,10 +105,10 @@ def _either(schemas: list[Schema]) -> Schema:
     return {"anyOf": branches} | notes
 
 
-def _description(spec: CellSpec, limit: int) -> str:
+def _description(spec: CellSpec, limit: int, help_hint: str) -> str:
     """The docstring and a line for each command, giving up detail until it fits. Names go last."""
     about = _cut(spec.docstring, _MAX_DOCSTRING)
-    hint = [_HELP_HINT] if about != spec.docstring else []
+    hint = [help_hint] if about != spec.docstring else []
     if len(spec.commands) == 1 and not hint:
         summary = split(spec.commands[0].docstring)[0] or spec.commands[0].summary
         lines = [about, "" if summary in about else summary]
@@ -117,12 +124,12 @@ def _description(spec: CellSpec, limit: int) -> str:
     if len(spec.commands) == 1 and not hint:
         return shorten(whole, limit)
     about = _cut(about, limit // 4)
-    spare = limit - len(about) - len(_HELP_HINT) - 12 - sum(len(item.name) + 5 for item in spec.commands)
+    spare = limit - len(about) - len(help_hint) - 12 - sum(len(item.name) + 5 for item in spec.commands)
     if (room := spare // len(spec.commands)) >= 12:
         listing = "Commands:\n" + "\n".join(f"- {item.name}: {shorten(item.summary, room)}" for item in spec.commands)
-    else:  # If even the names don't fit, the enum of `command` still has them all.
+    else:  # If even the names don't fit, the selector's enum still has them all.
         listing = "Commands: " + ", ".join(item.name for item in spec.commands)
-    return shorten(f"{about}\n{listing}".lstrip(), limit - len(_HELP_HINT) - 1) + f"\n{_HELP_HINT}"
+    return shorten(f"{about}\n{listing}".lstrip(), limit - len(help_hint) - 1) + f"\n{help_hint}"
 
 
 def _cut(text: str, limit: int) -> str:

@@ -21,12 +21,13 @@ def module_of(listing: str) -> str:
     return listing.rpartition(".")[0]
 
 
-def names_of(cell: CellInfo) -> tuple[str, ...]:
-    """A restriction holds by whichever name the user knows the cell."""
-    return cell.name, cell.source.name, listing_of(cell)
+def names_of(cell: CellInfo, command: str | None = None) -> tuple[str, ...]:
+    """A restriction holds by whichever name the user knows a command, or with None any of this tool's."""
+    others = (tool.name for tool in cell.overlapping if command is None or command in tool.commands)
+    return cell.name, cell.spec.name, cell.source.name, listing_of(cell), *others
 
 
 def needs_approval(cell: CellInfo, command: CommandSpec, settings: Settings) -> bool:
     marked = settings.require_approval
-    by_settings = marked and any(name in marked or f"{name}.{command.name}" in marked for name in names_of(cell))
-    return bool(by_settings) or command.needs_approval
+    names = names_of(cell, command.name) if marked else ()
+    return command.needs_approval or any(name in marked or f"{name}.{command.name}" in marked for name in names)

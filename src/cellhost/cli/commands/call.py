@@ -13,9 +13,10 @@ from cellhost.errors import is_failure
 from cellhost.records.policies import Grant
 from cellhost.records.results import Progress
 from cellhost.records.sources import CellInfo
+from cellhost.schema.addressing import tool_for
 from cellhost.schema.coercion import types_of
 from cellhost.schema.portable import json_type
-from cellhost.schema.tool import parameter_names, parameters_of
+from cellhost.schema.tool import parameters_of
 from cellhost.system.display import quoted_lines
 
 
@@ -33,14 +34,16 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
     tool, _, name = target.partition(".")
     host = open_host(approve=ask_except_installs(unless_for=tool), wait=False)
     host.wait_for_sources(tool=tool)
+    if cell := tool_for(host.cells(), tool, name) or host.cell(tool):
+        tool = cell.name
     if grant != Grant():
         check_paths_exist(grant)
         host.grant(find_source(host, tool).name, grant)
-    arguments = _arguments(pairs, cell := host.cell(tool), name)
-    if name and cell and len(cell.spec.commands) == 1 and "command" in parameter_names(cell.spec):
+    arguments = _arguments(pairs, cell, name)
+    if name and cell and not cell.selector:
         if name != cell.spec.commands[0].name:
             raise click.UsageError(f"{tool} has no command {name!r}. `cellhost info {tool}` shows its one.")
-    elif name and arguments.setdefault("command", name) != name:
+    elif name and arguments.setdefault((cell and cell.selector) or "command", name) != name:
         raise click.UsageError("The command is given twice.")
     result = host.call(tool, arguments, on_progress=partial(_show_progress, tool))
     print_json(save_media(result, host.settings)[0])
