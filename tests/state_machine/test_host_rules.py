@@ -44,7 +44,8 @@ sources = st.sampled_from(SOURCES)
 faults = st.sampled_from(list(FAULTS))
 good_code = st.builds(Code, number=st.just(0), tool=st.sampled_from(TOOLS), needs_approval=st.booleans())
 any_code = st.builds(replace, good_code, fault=st.just("") | faults)
-noticed = st.sampled_from(["by path", "by full reload", "later"])
+noticed = st.sampled_from(["catch_up", "reload", "fork", "restart", "later"])
+"""The step by which a host first meets a change."""
 existing_sources = st.runner().flatmap(lambda machine: st.sampled_from(sorted(machine.disk.files)))
 served_tools = st.runner().flatmap(lambda machine: st.sampled_from(sorted(machine.expected.served)))
 
@@ -337,7 +338,7 @@ class HostMachine(RuleBasedStateMachine):
 
     def notice(self, how):
         if how != "later":
-            self.catch_up() if how == "by path" else self.reload()
+            getattr(self, how)()
 
     def catch_up(self):
         """As the watcher would."""
@@ -351,7 +352,7 @@ class HostMachine(RuleBasedStateMachine):
         def approve(approval):
             asked.append(approval)
             if edit:
-                self.save(self.expected.served[tool], replace(self.expected.code_of(tool), by_model=False), "by path")
+                self.save(self.expected.served[tool], replace(self.expected.code_of(tool), by_model=False), "catch_up")
             return answer
 
         return approve
