@@ -2,10 +2,13 @@ import json
 import os
 import shutil
 
+import click
 import pytest
 
-from cellhost import Host, SettingsError
+from cellhost import Host, SettingsError, cli
+from cellhost.cli.commands import eject
 from cellhost.discovery.builtin import builtin_dir
+from cellhost.system.files import write_atomically
 from cellhost.worker.linux import landlock
 from support import own_tools, wait_until
 from support.terminal import run_at_terminal
@@ -132,6 +135,23 @@ def test_eject_makes_a_built_in_editable(home):
     file.unlink()
     wait_until(lambda: "search" in host.call("skill_manager", {"command": "help"})["commands"])
     assert host.errors() == []
+
+
+@pytest.mark.parametrize("tool", ["skill_manager", "scheduler"])
+def test_a_running_host_never_loses_a_tool_that_is_being_ejected(home, monkeypatch, tool):
+    host, served = home.host(), []
+
+    def write_and_look(*arguments, **options):
+        write_atomically(*arguments, **options)
+        host.reload()
+        served.append(tool in host.cells())
+
+    monkeypatch.setattr(eject, "write_atomically", write_and_look)
+    with click.Context(cli.main) as root:
+        root.params["home"] = home.path
+        root.invoke(eject.command, name=tool)
+    assert len(served) > 1
+    assert all(served)
 
 
 def test_a_file_with_a_built_ins_name_needs_the_whitelist(home):

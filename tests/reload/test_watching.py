@@ -181,6 +181,14 @@ def test_a_helper_written_after_its_cell(home, events_only):
     answers(host, 1)
 
 
+def test_a_cell_that_is_heard_of_before_the_helpers_that_came_with_it(home):
+    host = home.host()
+    home.write("components/_kit/__init__.py", "from _deep import ANSWER")
+    home.write("components/_deep.py", "ANSWER = 42")
+    host.reload([home.cell("asker", "def _cmd_go(self): return ANSWER", "from _kit import ANSWER")])
+    assert host.call("asker") == {"result": 42}
+
+
 def test_the_folder_is_deleted_and_made_again(home, live):
     file, host, _ = live
     shutil.rmtree(file.parent)

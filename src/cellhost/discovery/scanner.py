@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class FolderScanner:
                 names = {*map(unit_name, os.listdir(root) if root.is_dir() else ()), *self._units}
             edited = {*(rules.private ^ self._rules.private), *(rules.trusted ^ self._rules.trusted)}
             self._root, self._rules = str(root), rules
-            edited.update(filter(self._read_again, names))
+            edited.update(self._read_with_new_imports(names))
             for name in edited.union(*(self._importers.get(name, ()) for name in edited)):
                 if source := self._source(name):
                     self._sources[name] = source
@@ -74,6 +74,15 @@ class FolderScanner:
                     self._sources.pop(name, None)
             self._found = list(self._sources.values())
             return self._found
+
+    def _read_with_new_imports(self, names: set[str]) -> Iterator[str]:
+        """Give the units that have changed. The news of a helper that came with its cell may still be on its way."""
+        pending, seen = list(names), set(names)
+        for name in filter(self._read_again, pending):
+            yield name
+            imports = self._units[name].outline.siblings if name in self._units else ()
+            pending += (new := [item for item in imports if item not in seen and item not in self._units])
+            seen.update(new)
 
     def _read_again(self, name: str) -> bool:
         """Says whether the unit has changed."""

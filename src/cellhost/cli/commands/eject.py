@@ -3,9 +3,11 @@ import click
 from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
 from cellhost.cli.output import echo
 from cellhost.discovery.builtin import BUILTIN_CELLS
+from cellhost.discovery.layout import main_file
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.records.settings import source_name
 from cellhost.settings.editing import edit_settings
+from cellhost.system.files import write_atomically
 
 
 @click.command("eject")
@@ -30,9 +32,10 @@ def command(name: str) -> None:
         clashes.append(source.origin)
     if clashes:
         raise CellhostError(f"{clashes[0]} is there already, so nothing was copied. Move it away first.")
-    for path, content in copies.items():
+    main = components / str(main_file(stem, source.files))
+    for path in sorted(copies, key=main.__eq__):  # A running host takes up the copy as soon as its main file is there.
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        write_atomically(path, copies[path], durable=False)
     entry = f"components/{stem}.py" if f"{stem}.py" in source.files else f"components/{stem}"
     edit_settings(host.home, lambda editor: editor.update_list(["sandbox", "whitelist"], add=[entry]))
     echo(f"{entry} is yours to edit, and runs in the host. Delete it to get the built-in back.")
