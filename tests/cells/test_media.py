@@ -15,6 +15,7 @@ import seaborn
 import seaborn.objects
 
 from cellhost import BaseCell, File, Image
+from cellhost.agent import Conversations
 from cellhost.cli.media_files import save_media
 from cellhost.records.policies import Limits
 from cellhost.records.values import result_to_json
@@ -268,6 +269,19 @@ def test_the_command_line_saves_media_and_prints_the_paths(giver):
     assert PNG_BLOCK["data"] not in done.stdout
 
 
+def test_saved_media_goes_with_its_conversation_or_after_a_day(home):
+    host, block = home.host(), {"type": "resource", "resource": {"uri": "file:///a.txt", "blob": "YQ=="}}
+    old, fresh, *stored = (save_media(block, host.settings, session)[1][0] for session in (None, None, "s", "s"))
+    assert len({old, fresh, *stored}) == 4
+    for path in (old, old.parent, *stored, stored[0].parent):
+        os.utime(path, (0, 0))
+
+    save_media(block, host.settings)
+    assert [path.exists() for path in (old, fresh, *stored)] == [False, True, True, True]
+    Conversations(host).delete("s")
+    assert not any(path.exists() for path in stored)
+
+
 def test_a_cell_cannot_choose_where_its_file_is_saved(home, tmp_path):
     def save(uri, blob="YQ=="):
         return save_media({"type": "resource", "resource": {"uri": uri, "blob": blob}}, settings)
@@ -275,12 +289,12 @@ def test_a_cell_cannot_choose_where_its_file_is_saved(home, tmp_path):
     settings = home.host().settings
     for uri, name in {"file:///..%2F..%2F.env": "env", "file:///..": "file-1.bin", "x:/a%1B%00.txt": "a.txt"}.items():
         _, [path] = save(uri)
-        assert (path.parent.parent, path.name, path.read_bytes()) == (settings.state_dir / "media", name, b"a")
+        assert (path.parents[2], path.name, path.read_bytes()) == (settings.state_dir / "results", name, b"a")
     assert "not_saved" in save("file:///a", "not Base64!")[0]
 
-    (settings.state_dir / "media").rename(outside := tmp_path / "outside")
+    (settings.state_dir / "results").rename(outside := tmp_path / "outside")
     (steered := home.write("workspace/a", "").with_name("link")).symlink_to(outside)
-    (settings.state_dir / "media").symlink_to(steered)
+    (settings.state_dir / "results").symlink_to(steered)
     before = sorted(outside.rglob("*"))
     assert save("file:///a")[1] == []
     assert sorted(outside.rglob("*")) == before

@@ -62,7 +62,7 @@ class Follower:
             calls: dict[str, CallFinished] = {}
             for event in agent.stream(prompt, session_id=session_id, cancellation=stop):
                 if isinstance(event, CallFinished):  # The user gets the paths of images and files, and not their data.
-                    result, paths = save_media(event.result, agent.host.settings)
+                    result, paths = save_media(event.result, agent.host.settings, session_id)
                     inbox.put(calls.setdefault(event.id, replace(event, result=result)))
                     for path in paths:
                         inbox.put(Notice(f"Saved {path}"))
