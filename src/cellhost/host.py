@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cellhost.calls.arguments import Arguments
 from cellhost.cell import running
-from cellhost.errors import CellhostError, Result
+from cellhost.errors import CallError, CellhostError, Result
 from cellhost.records.approvals import Answer, Approval, Approver
 from cellhost.records.calls import Call, CallOptions, ParentLoop
 from cellhost.records.cancellation import Cancellation
@@ -282,7 +282,9 @@ class Host:
         cancellation: Cancellation | None = None,
         parent: ParentLoop | None = None,
     ) -> Call:
-        allowed = None if allowed_tools is None else frozenset(allowed_tools)
+        allowed = None
+        if allowed_tools is not None:
+            allowed = frozenset([allowed_tools] if isinstance(allowed_tools, str) else allowed_tools)
         outer = running.get()
         if outer and outer.call and outer.call.host is self:  # A cell's own calls can't outrank its caller's.
             allowed = outer.call.narrow(allowed)
@@ -301,5 +303,8 @@ class Host:
 
 
 def _checked(answer: object) -> Answer:
-    """Only a plain yes counts, so that "no", or a coroutine that nobody awaited, never does."""
+    """Only a plain yes counts, so that "no" never does."""
+    if isinstance(answer, Coroutine):
+        answer.close()
+        raise CallError("denied", "Nobody was asked to approve this: only an agent loop's `approve` may be async.")
     return "always" if answer == "always" else answer is True or answer == "once"

@@ -149,3 +149,12 @@ def test_a_name_that_matches_nothing_guards_what_it_meant(home):
         errors = {f"{tool}.{command}": host.call(tool, {"command": command}).get("error") for tool, command in targets}
         assert {target for target, error in errors.items() if error} == guarded, name
         assert not meant or all(f"Did it mean {meant!r}?" in errors[target] for target in guarded), errors
+
+
+def test_an_async_approver_is_not_reported_as_a_no(home):
+    async def approve(approval):
+        return True
+
+    home.settings("require_approval: [memory]")
+    result = asyncio.run(home.host().acall("memory", {"command": "list"}, approve=approve))
+    assert (result["error_type"], "may be async" in result["error"]) == ("denied", True)

@@ -147,6 +147,7 @@ def test_the_host_gives_the_context_and_a_model_cant(host):
 
 
 def test_an_allow_list(host):
+    assert host.call("typed", allowed_tools="typed") == host.call("typed")
     assert host.call("typed", allowed_tools=["store"])["error_type"] == "denied"
     assert "typed" not in host.call("type", allowed_tools=["store"])["error"]
 
