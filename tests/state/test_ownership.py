@@ -52,7 +52,7 @@ def here(home, monkeypatch):
 def test_ones_own_state_needs_no_trust_even_after_it_was_deleted(here):
     with Host(watch=False, approve=never_asked) as host:
         store(host)
-        shutil.rmtree(here.path / ".cellhost")
+        (here.path / ".cellhost").rename(here.path.with_name("deleted"))  # In one step, since the host still writes.
         assert "error" not in host.call("memory", {"command": "store", "title": "Tea", "content": "oolong again"})
     with Host(watch=False, approve=never_asked) as host:
         assert (host.errors(), stored(host)) == ([], (True, False, False))

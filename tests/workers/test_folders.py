@@ -40,6 +40,18 @@ def test_a_cell_in_the_host_gets_its_folders_back(forked):
     assert forked.run(f"{WRITE.format('self.data_dir')}; {WRITE.format('self.workspace')}") == {"result": None}
 
 
+def test_a_host_outlives_its_current_folder(home, tmp_path, monkeypatch):
+    (release := tmp_path / "release").mkdir()
+    monkeypatch.chdir(release)
+    host = home.host()
+    release.rmdir()
+    home.cell("reader", f"def _cmd_go(self): open({str(home.write('../notes.txt', 'a'))!r})")
+    home.settings("sandbox: {timeout: 60}")
+    host.reload()
+
+    assert "cellhost grant reader --read" in host.call("reader")["error"]
+
+
 def test_files_that_come_and_go_cost_no_worker(forked):
     forked.start()
     worker = forked.who()

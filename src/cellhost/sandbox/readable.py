@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from cellhost.settings.places import PROTECTED_NAMES
 from cellhost.system.environment import PACKAGE_DIR
-from cellhost.system.files import contains
+from cellhost.system.files import contains, current_folder
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store")
 _PROJECTS = ("/usr/src", "/usr/local/src", "/usr/app")
@@ -58,7 +58,7 @@ def around(root: str, home: str, protected: Iterable[str]) -> Iterator[str]:
 
 def _application(home: str) -> list[str]:
     """What belongs to the program around the home: its place under /usr, and dot files such as its own `.env`."""
-    places = [place for place in _PROJECTS if contains(place, home) or contains(place, os.getcwd())]
+    places = [place for place in _PROJECTS if contains(place, home) or contains(place, current_folder())]
     return places + [path for folder in PurePath(home).parents for path in _dotted(str(folder))]
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from cellhost.records.policies import Grant
+from cellhost.system.files import current_folder
 
 if TYPE_CHECKING:
     from cellhost.settings.editing import SettingsEditor
@@ -46,7 +47,7 @@ def command_line(name: str, grant: Grant, home: Path) -> str:
 
 def cellhost_command(home: Path, *words: str) -> str:
     """A command line that works from the host's current folder."""
-    return shlex.join(["cellhost", *words, *([] if home == Path.cwd() else ["--home", str(home)])])
+    return shlex.join(["cellhost", *words, *([] if str(home) == current_folder() else ["--home", str(home)])])
 
 
 def record(editor: "SettingsEditor", name: str, grant: Grant) -> None:

@@ -45,6 +45,14 @@ def signature(path: str | Path) -> tuple[int, ...]:
     return (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
 
 
+def current_folder() -> str:
+    """Empty if it has been deleted, as a deployment does to the folder of the last release."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
+
+
 def contains(folder: str, path: str) -> bool:
     """Whether `path` is `folder` or lies under it. Both must be absolute and normal."""
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
