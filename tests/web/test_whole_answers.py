@@ -11,6 +11,7 @@ from support.pdfs import make_pdf
 from support.web import reply
 
 PROSE = "Tide pools hold a great many small animals, and each has its own way to last until the water returns. " * 6
+LINKS = "".join(f"<li><a href=/{name}>{name}</a>" for name in ("Home", "Shop", "Help"))
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +97,45 @@ def test_boilerplate_is_left_out_with_a_word_and_other_text_stays(fetch):
     whole = fetch(page, whole_page=True)
     assert all(word in whole["text"] for word in ("Shop", "Accept", "Sold out", "Imprint"))
     assert "note" not in whole
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<article>{prose}</article><ul>{links}</ul>",
+        "<article>{prose}<div class=share-bar>{links}</div></article>",
+        "<div>{prose}</div><div id=site-footer>{sentence}</div>",
+        "<div>{prose}<noscript>&lt;img src=pixel.gif&gt;</noscript></div>",
+    ],
+)
+def test_what_surrounds_an_article_is_left_out(fetch, page):
+    result = fetch(page.format(prose=f"<p>{PROSE}</p>", links=LINKS, sentence=PROSE[:100]))
+    assert (result["text"], "whole_page" in result["note"]) == (PROSE.strip(), True)
+
+
+@pytest.mark.parametrize("page", ["<div>{}</div><ul>{}</ul>", "<article>{}<ul class=related>{}</ul></article>"])
+def test_links_that_may_belong_to_the_text_stay(fetch, page):
+    assert "[Shop]" in fetch(page.format(f"<p>{PROSE}</p>", LINKS))["text"]
+
+
+def test_each_post_of_a_series_keeps_its_author_and_date(fetch):
+    post = "<div class='post {0}'><header>{0}</header><p>{1}</p><footer>{2}</footer></div>"
+    posts = (
+        post.format("Ebb", PROSE, "3 May") + post.format("Flow", PROSE, "4 May") + post.format("Neap", "Yes", "5 May")
+    )
+    text = fetch(f"<header>Our site</header>{posts}<footer>Imprint</footer>")["text"]
+    assert text.replace(PROSE, "").replace(PROSE.strip(), "").split() == [
+        "Ebb",
+        "3",
+        "May",
+        "Flow",
+        "4",
+        "May",
+        "Neap",
+        "Yes",
+        "5",
+        "May",
+    ]
 
 
 @pytest.mark.parametrize("wrapper", ["<div hidden>", "<aside>", "<nav>", "<div class=with-sidebar>"])
