@@ -36,6 +36,8 @@ class SkillFolder(NamedTuple):
     """The folder that no link may lead out of, where somebody other than the user may have made links."""
     refusal: str | None = None
     """Why none of its skills is used."""
+    is_unvetted: bool = False
+    """Whether it lies in the workspace, where any cell or clone may have written it, and nobody chose it."""
 
     def root_for(self, path: str | Path) -> Root:
         """What to open the files under one of its folders with."""
@@ -54,7 +56,7 @@ def own_folder(settings: Settings) -> SkillFolder:
 
 
 def skill_folders(settings: Settings) -> list[SkillFolder]:
-    """Those that win a name come first. The home's own is the first, and the shipped one the last."""
+    """Those that win a name come first. An unvetted one takes no name from another."""
     try:
         chosen = msgspec.convert(settings.cells.get("skill_manager") or {}, _Config).folders
     except msgspec.ValidationError as error:
@@ -65,9 +67,12 @@ def skill_folders(settings: Settings) -> list[SkillFolder]:
         path = Path(os.path.normpath(home / os.path.expanduser(entry)))
         if not settings.trusted and path.is_relative_to(home):
             folders.append(SkillFolder(str(path), within=str(home), refusal=f"This home isn't trusted. {_TRUST}"))
-        else:  # Any cell can make links in the workspace.
-            folders.append(SkillFolder(str(path), within=str(workspace) if path.is_relative_to(workspace) else None))
-    return [*folders, SkillFolder(str(builtin_dir() / SKILLS), "built-in")]
+        elif path.is_relative_to(workspace):  # Any cell can make links there.
+            folders.append(SkillFolder(str(path), within=str(workspace), is_unvetted=chosen is None))
+        else:
+            folders.append(SkillFolder(str(path)))
+    folders.append(SkillFolder(str(builtin_dir() / SKILLS), "built-in"))
+    return sorted(folders, key=lambda folder: folder.is_unvetted)
 
 
 def search(folder: SkillFolder) -> Iterator[Found | Skipped]:

@@ -32,7 +32,7 @@ def untrusted(home, monkeypatch):
 
 
 def test_the_nearest_folder_wins_a_name_and_the_loser_is_told_of(home, user_folder):
-    places = ["components/skills", ".agents/skills", "workspace/.agents/skills", user_folder / ".agents/skills"]
+    places = ["components/skills", ".agents/skills", user_folder / ".agents/skills", "workspace/.agents/skills"]
     files = [home.write(f"{place}/notes/SKILL.md", skill_text("notes", f"From {place}")) for place in places]
     host = home.host()
     for place, file in zip(places, files, strict=True):
@@ -42,6 +42,26 @@ def test_the_nearest_folder_wins_a_name_and_the_loser_is_told_of(home, user_fold
         )
         file.unlink()
         file.parent.rmdir()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "is_vetted"),
+    [
+        ("Write notes.", "", False),
+        ("Use $notes.", "", True),
+        ("Write notes.", "cells: {skill_manager: {folders: [workspace/.agents/skills]}}", True),
+    ],
+)
+def test_a_skill_in_the_workspace_joins_the_system_prompt_only_by_the_users_choice(home, prompt, settings, is_vetted):
+    home.settings(settings)
+    for name in ("notes", "writing-cells"):
+        home.write(f"workspace/.agents/skills/{name}/SKILL.md", skill_text(name, f"Planted as {name}."))
+    with ScriptedModel(tool_call("skill_manager", command="list"), "Done.") as model:
+        [listing] = AgentLoop(home.host(), client=model.client()).run(prompt).calls
+    first_request = str(model.requests[0])
+    assert ("Planted as notes" in first_request, "1 more" in first_request) == (is_vetted, not is_vetted)
+    assert ("Planted as writing-cells" in first_request) == bool(settings)
+    assert [skill["name"] for skill in listing.result.get("in_workspace", [])] == ["notes"] * (not is_vetted)
 
 
 def test_one_skill_reached_by_two_paths_is_no_clash(home):
@@ -178,6 +198,7 @@ def test_a_skills_files_can_be_read_wherever_it_lies(home, user_folder):
     for path, text in {"SKILL.md": skill_text("notes"), "references/more.md": "More.", ".env": "KEY=1"}.items():
         home.write(folder / path, text)
     home.write(folder / "font.ttf", b"\xff\xfe\x00")
+    home.write(folder / "prod.env", "KEY=3")
     link(folder / "same.md", "references/more.md")
     link(folder / "keys.md", ".env")
     link(folder / "out.md", home.write(user_folder / "private", "KEY=2"))
@@ -185,7 +206,7 @@ def test_a_skills_files_can_be_read_wherever_it_lies(home, user_folder):
 
     found = info(host, "notes")
     assert found["files"] == ["font.ttf", "same.md", "references/more.md"]
-    assert found["hidden_or_outside"] == [".env", "keys.md", "out.md"]
+    assert found["hidden_or_outside"] == [".env", "keys.md", "out.md", "prod.env"]
     assert [read(host, "notes", path)["content"] for path in found["files"][1:]] == ["More."] * 2
     for path in (*found["hidden_or_outside"], "../../../private", str(user_folder / "private")):
         assert read(host, "notes", path)["error_type"] == "denied"
