@@ -52,6 +52,7 @@ class Settings(ChatSettings, frozen=True, kw_only=True):
     base_url: BaseUrl = "https://api.bot.qq.com"
     token_url: BaseUrl | None = None
     allow_private: bool | tuple[str, ...] = False
+    allowed_hosts: bool | tuple[str, ...] = False
 
 
 class Envelope(Struct):
@@ -116,6 +117,7 @@ class QQFiles(ChatFilesCell[Settings]):
             folder: A subfolder of the download folder.
         """
         downloads, http = self.downloads(folder), self.guarded(self.http(), self.settings.allow_private)
+        self.ask_before_opening(url, self.settings.allowed_hosts)
         with self.scratch() as content:
             self.fetch(http, url, content).raise_for_status()
             return downloads.keep(content, filename or unquote(urlsplit(url).path))

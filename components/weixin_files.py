@@ -37,6 +37,7 @@ class Settings(ChatSettings, frozen=True, kw_only=True):
     base_url: BaseUrl = "https://ilinkai.weixin.qq.com"
     cdn_url: BaseUrl = "https://novac2c.cdn.weixin.qq.com/c2c"
     allow_private: bool | tuple[str, ...] = False
+    allowed_hosts: bool | tuple[str, ...] = False
 
 
 class Envelope(Struct):
@@ -81,6 +82,8 @@ class WeixinFiles(ChatFilesCell[Settings]):
         downloads, cipher = self.downloads(folder), Aes(_read_key(aes_key)) if aes_key else None
         http = self.http(encrypt_query_param, aes_key)
         if full_url:
+            if not full_url.startswith(f"{self.settings.cdn_url}/"):
+                self.ask_before_opening(full_url, self.settings.allowed_hosts)
             http = self.guarded(http, self.settings.allow_private)
         elif not encrypt_query_param:
             raise CallError("invalid_arguments", "Give `encrypt_query_param` or `full_url` from the user's message.")

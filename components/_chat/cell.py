@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -107,6 +107,12 @@ class ChatFilesCell(BaseCell, Generic[_Settings]):
         from cellhost.toolkit.addresses import Guard
 
         return replace(http, guard=Guard(allow_private, setting=f"cells.{self.cell_name}.allow_private"))
+
+    def ask_before_opening(self, url: str, allowed_hosts: bool | Sequence[str]) -> None:
+        """A model can put what it has read into the address of a download."""
+        from .._consent import Consent
+
+        Consent(self.current_call(), allowed_hosts).to_open(url)
 
     def uploader(self, http: "Http", url: str, allow_private: bool | tuple[str, ...], *own_urls: str | None) -> "Http":
         """A client for an upload URL that the service handed back. Only the hosts of `own_urls` go unguarded."""

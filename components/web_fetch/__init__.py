@@ -15,7 +15,7 @@ from .options import Options
 
 if TYPE_CHECKING:
     from .browser import Browser
-    from .consent import Consent
+    from .consent import PageConsent
     from .fetcher import Fetcher
     from .tab import Tab
 
@@ -205,10 +205,10 @@ class WebFetch(BaseCell):
         call = self.current_call()
         return (call.parent, Rights.of(call).identity) if call.session_id is None else call.session_id
 
-    def _consent(self) -> "Consent":
-        from .consent import Consent
+    def _consent(self) -> "PageConsent":
+        from .consent import PageConsent
 
-        return Consent(self.current_call(), read_config(self, Options))
+        return PageConsent(self.current_call(), read_config(self, Options))
 
     def _shown(self, result: dict[str, Any]) -> dict[str, Any]:
         """Pass on what a page says, and let the model open the addresses in it."""

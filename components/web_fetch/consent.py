@@ -1,62 +1,43 @@
-"""Asks the user before a model in the agent loop sends text of its own to a site that the user never chose.
-
-A page can tell a model to put what it has read into an address, a field or a script.
-"""
+"""What a model needs a yes for on a page, beyond opening an address: typing and scripts."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
-from urllib.parse import unquote, urljoin
+from urllib.parse import urljoin
 
-from httpx2 import URL
-
-from cellhost import Approval, Call, CallError, printable
+from cellhost import Call
 from cellhost.toolkit.http import web_url
 
-from .._given_urls import GivenUrls, urls_in
+from .._consent import Consent, inner_urls
+from .._given_urls import urls_in
 from .document import with_scheme
 from .options import Options
 
 _KEYS_WITHOUT_TEXT = re.compile(
     r"(?:Shift\+)?Tab|Enter|Escape|Backspace|Delete|Home|End|Page(?:Up|Down)|Arrow[A-Za-z]+"
 )
-_INNER_HOST = re.compile(r"(?:https?:[/\\]*|[=\s(][/\\]{2}|^[/\\]{2})([^\s/\\?#&\"'<>)]+)", re.IGNORECASE)
 _OUTLINE_LINK = re.compile(r"^\s*- /url: \"?(.*?)\"?$", re.MULTILINE)
-_HOST = re.compile(r"[\w.:-]+")
-_UNQUOTINGS = 3
 _SCRIPTS = "scripts"
 
 
-class Consent:
-    """For one call. Outside a loop, the caller is a program or a person, and nothing is asked."""
-
+class PageConsent(Consent):
     def __init__(self, call: Call, options: Options) -> None:
-        self._call = call
-        self._options = options
-        self._applies = call.parent is not None and options.allowed_hosts is not True
+        super().__init__(call, options.allowed_hosts)
+        self._allow_scripts = options.allow_scripts
 
     def to_open(self, address: str, in_browser: bool = False) -> None:
-        """Ask before the name is even looked up, since a name can carry text too."""
-        if not self._applies:
-            return
-        url = web_url(with_scheme(address))
-        # A fragment isn't sent, but a page's scripts can read it.
-        if (url if in_browser else url.copy_with(fragment=None)) not in self._given:
-            question = f"Open this address, which the model wrote itself? It may hold what the model has read.\n{url}"
-            self._require(question, [url, *_inner_urls(f"{url.raw_path.decode()} {url.fragment}")])
+        super().to_open(with_scheme(address), in_browser)
 
     def guards_typing(self, action: str, value: str) -> bool:
         return self._applies and (action == "input" or (action == "press" and not _KEYS_WITHOUT_TEXT.fullmatch(value)))
 
     def to_type(self, text: str, origins: list[str]) -> None:
         question = f"Let the model type this into a page of {', '.join(origins)}?\n{text}"
-        self._require(question, [*map(web_url, origins), *_inner_urls(text)])
+        self._require(question, [*map(web_url, origins), *inner_urls(text)])
 
     def to_run(self, script: str) -> None:
         """Whoever's page it runs in, a script can send to any site."""
-        if self._applies and not self._options.allow_scripts and not self._given.has_mark(_SCRIPTS):
+        if self._applies and not self._allow_scripts and not self._given.has_mark(_SCRIPTS):
             question = f"Run this JavaScript in the browser? It can send what the model has read to any site.\n{script}"
             self._ask(question, "scripts", [_SCRIPTS], "The user can set `cells.web_fetch.allow_scripts: true`.")
 
@@ -74,67 +55,3 @@ class Consent:
             with suppress(ValueError):
                 urls.append(urljoin(result["url"], link))
         self._given.add(urls)
-
-    def _require(self, question: str, readers: list[URL]) -> None:
-        if hosts := list(dict.fromkeys(url.netloc.decode() for url in readers if not self._is_chosen(url))):
-            names = " and ".join(hosts)
-            urls = " and ".join(f"https://{host}" for host in hosts)
-            remedy = f"The user can write {urls} in a message, or list {names} under `cells.web_fetch.allowed_hosts`."
-            self._ask(question, names, [_host_mark(host) for host in hosts], remedy)
-
-    def _ask(self, question: str, what: str, marks: list[str], remedy: str) -> None:
-        question = f'{printable(question)}\n"Always" allows {printable(what)} for the rest of this conversation.'
-        approval = Approval(kind="address", question=question, remedy=remedy, can_remember=True)
-        if self._call.require_approval(approval) == "always":
-            self._given.add_marks(marks)
-
-    def _is_chosen(self, url: URL) -> bool:
-        listed = () if isinstance(self._options.allowed_hosts, bool) else self._options.allowed_hosts
-        return (
-            any(_covers(named, url) for named in self._named)
-            or any(_is_listed(entry.strip(), url) for entry in listed)
-            or self._given.has_mark(_host_mark(url.netloc.decode()))
-        )
-
-    @cached_property
-    def _named(self) -> list[URL]:
-        return list(urls_in(self._call.parent.user_text(), bare=True)) if self._call.parent else []
-
-    @cached_property
-    def _given(self) -> GivenUrls:
-        return GivenUrls(self._call)
-
-
-def _inner_urls(text: str) -> Iterator[URL]:
-    """A site that the user chose may redirect to an address within its own, fetch it, or show it back as a link."""
-    for _ in range(_UNQUOTINGS):
-        text = unquote(text)
-    for host in _INNER_HOST.findall(text):
-        with suppress(CallError):
-            yield web_url(f"https://{host}")
-
-
-def _covers(chosen: URL, url: URL) -> bool:
-    """A host that was given without a port stands for all of its ports."""
-    return _host(chosen) == _host(url) and chosen.port in (None, url.port or (443 if url.scheme == "https" else 80))
-
-
-def _is_listed(entry: str, url: URL) -> bool:
-    listed = None
-    with suppress(CallError):
-        listed = web_url(entry if "://" in entry else f"https://{entry.removeprefix('*.')}")
-    if not listed or not _HOST.fullmatch(_host(listed)):
-        problem = f"`cells.web_fetch.allowed_hosts` has {entry!r}, which is no host."
-        raise CallError("exception", f"{problem} Write example.com, *.example.com or localhost:8000.")
-    if not entry.startswith("*."):
-        return _covers(listed, url)
-    is_beneath = _HOST.fullmatch(_host(url)) and _host(url).endswith(f".{_host(listed)}")
-    return bool(is_beneath) and _covers(listed.copy_with(host=url.host), url)
-
-
-def _host(url: URL) -> str:
-    return url.raw_host.decode().removesuffix(".")
-
-
-def _host_mark(host: str) -> str:
-    return f"host {host}"

@@ -15,7 +15,7 @@ from cellhost.toolkit.http import Http, HttpError, HttpResponse, web_url
 from cellhost.toolkit.parsing import Parser
 
 from .._pdf import is_pdf, read_pdf
-from .consent import Consent
+from .consent import PageConsent
 from .document import Document, with_scheme
 from .extraction import Extract, extract
 from .options import Options
@@ -79,14 +79,14 @@ class Fetcher:
 
     def open(self, url: str, whole_page: bool, conversation: Hashable, call: Call) -> Reader:
         self.readers.forget(conversation)  # After a failure, `next` mustn't go on with some other page.
-        Consent(call, self._options).to_open(url)
+        PageConsent(call, self._options).to_open(url)
         reader = self._fetch(url, whole_page, call)
         self.readers.keep(conversation, reader)
         return reader
 
     def first_pages(self, urls: list[str], workers: int, call: Call) -> Iterator[dict[str, Any]]:
         """A result for each URL, in their order. One that fails doesn't stop the rest."""
-        consent = Consent(call, self._options)
+        consent = PageConsent(call, self._options)
         refusals: dict[str, CallError] = {}
         for url in dict.fromkeys(urls):  # A person answers one question at a time.
             call.cancellation.raise_if_cancelled()
