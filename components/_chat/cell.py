@@ -16,6 +16,7 @@ from cellhost import Approval, BaseCell, CallError, CellhostError, shorten
 from cellhost.toolkit.config import read_config
 from cellhost.toolkit.paths import Root, safe_filename
 
+from .._file_guards import ask_before_env_file
 from .api import MIB, transfer_seconds
 from .downloads import Downloads
 
@@ -167,6 +168,8 @@ class ChatFilesCell(BaseCell, Generic[_Settings]):
                 raise CallError("too_large", f"{shown} has {size:,} bytes, and {limit}. {advice}".rstrip())
             if not size:
                 raise CallError("invalid_arguments", f"{shown} is empty, and an empty file can't be sent.")
+            real = Root(self.workspace).folder / Root(self.workspace).resolve(path)
+            ask_before_env_file(self.current_call(), path, real, "send")
             is_reply = to == self.chat_id
             if not is_reply and to not in map(str, self.settings.allowed_recipients):
                 self._ask(f"{str(Root(self.workspace).resolve(path))!r} ({size:,} bytes)", to)

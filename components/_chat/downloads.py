@@ -12,6 +12,8 @@ from typing import IO, Any, cast
 from cellhost import CallError, shorten
 from cellhost.toolkit.paths import Root, safe_filename
 
+from .._file_guards import refuse_git_control
+
 _MAX_LISTED = 500
 
 
@@ -49,6 +51,7 @@ class Downloads:
         """Write the file, unless its name is taken, as another call may do at any moment."""
         if self._workspace.stat(path, follow_last=False):
             return False
+        refuse_git_control(self._workspace.folder / path)
         try:
             with self._workspace.writing(path, overwrite=False) as file:
                 content.seek(0)

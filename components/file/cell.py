@@ -9,8 +9,8 @@ from msgspec import Meta
 from cellhost import BaseCell, Call, CallError
 from cellhost.authoring import NewFolder
 
+from .._file_guards import ask_before_env_file
 from .documents import Documents, image_in
-from .guards import ask_before_env_file
 from .places import Places
 from .searching import Search, described, listing, paged
 from .text import Checkpoint, Result, codec_of, with_note

@@ -9,11 +9,11 @@ from cellhost import Call, CallError
 from cellhost.authoring import Change, change_cells, touches_cells
 from cellhost.toolkit.redaction import Redactor
 
+from .._file_guards import refuse_git_control
 from .._pdf import is_pdf
 from .._workspace.env_files import is_env_file
 from . import editing, notebooks
 from .documents import MEGABYTE, shows_cells
-from .guards import refuse_git_control
 from .places import Place, Places
 from .text import Result, with_note
 

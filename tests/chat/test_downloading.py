@@ -115,3 +115,8 @@ def test_list_gives_the_newest_files_of_a_folder_and_says_if_there_are_more(bot,
     assert (everything["truncated"], everything["total"]) == (True, 502)
     assert [file["name"] for file in bot.call("list", folder="old")["files"]] == ["1", "0"]
     assert bot.call("list", folder="missing") == {"files": []}
+
+
+def test_a_download_makes_no_repository_for_git_to_obey(bot, service):
+    assert "git" in error_of(bot.call("download", **service.receive(CONTENT), filename="HEAD"), "denied")
+    assert bot.saved() == {}

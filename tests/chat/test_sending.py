@@ -204,3 +204,10 @@ def test_settings_are_tidied_or_refused_by_name(bot, service):
         bot.configure(**{key: value})
         assert key in error_of(bot.send())
     assert len(service.delivered) == 1
+
+
+def test_a_file_of_keys_goes_only_after_a_yes_even_to_the_same_chat(bot):
+    (bot.workspace / "notes.txt").symlink_to(bot.write("app/.env.local", "KEY=1"))
+    for path in ("app/.env.local", "notes.txt"):
+        assert "may hold keys" in error_of(bot.send(path), "denied")
+    assert bot.send("notes.txt", options={"approve": lambda approval: True})["success"]

@@ -1,12 +1,12 @@
-"""What `file` won't do in a workspace on the model's word alone."""
+"""What no built-in tool does in a workspace on the model's word alone."""
 
 import os
 from pathlib import Path
 
 from cellhost import Approval, Call, CallError, printable
 
-from .._workspace import git
-from .._workspace.env_files import is_env_file
+from ._workspace import git
+from ._workspace.env_files import is_env_file
 
 
 def ask_before_env_file(call: Call, named: str, real: Path, verb: str) -> None:
@@ -22,7 +22,7 @@ def refuse_git_control(target: Path, *, is_removal: bool = False) -> None:
     if _controls_git(target, is_removal):
         raise CallError(
             "denied",
-            f"{target} decides which programs git runs outside the sandbox, so `file` can't change it. "
+            f"{target} decides which programs git runs outside the sandbox, so this tool can't change it. "
             "For ordinary settings, run `git config` in `shell`. For the rest, ask the user to make the change.",
         )
 
