@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from cellhost import BaseCell, Call, CallError
 from cellhost.toolkit.config import read_config
+from cellhost.toolkit.parsing import Parser
 
 if TYPE_CHECKING:
     from .searcher import Searcher
@@ -21,6 +22,10 @@ class WebSearch(BaseCell):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._searcher: Searcher | None = None
+        self._parser = Parser()
+
+    def on_unload(self) -> None:
+        self._parser.close()
 
     def _cmd_search(
         self,
@@ -46,7 +51,7 @@ class WebSearch(BaseCell):
         query = Query(" ".join(keywords.split()), max_results, "day" if time_range == "hour" else time_range)
         notes = ["No engine can search the last hour, so this is the last day."] if time_range == "hour" else []
         call = self.current_call()
-        answer = self._ready().search(query, engine.strip().lower(), notes, call.cancellation)
+        answer = self._ready().search(query, engine.strip().lower(), notes, call)
         if call.parent:
             _offer_addresses(call, answer["results"], keywords)
         return answer
@@ -62,7 +67,8 @@ class WebSearch(BaseCell):
 
         fallbacks = {key: os.environ.get(key.upper()) for key in ("searxng_url", "tavily_api_key")}
         with self._lock:
-            searcher = self._searcher = self._searcher or Searcher(read_config(self, Options, **fallbacks))
+            searcher = self._searcher or Searcher(read_config(self, Options, **fallbacks), self._parser)
+            self._searcher = searcher
         return searcher
 
 

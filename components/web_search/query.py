@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from cellhost import CallError, Cancellation
+from cellhost import Call, CallError
 from cellhost.toolkit.config import BaseUrl
 
 
@@ -45,5 +45,5 @@ class Blocked(CallError):
         super().__init__("exception", message)
 
 
-Engine = Callable[[Query, Options, Cancellation], Findings]
+Engine = Callable[[Query, Options, Call], Findings]
 """Gives no hits only if it searched and found none. Otherwise it raises `Blocked` or another `CallError`."""

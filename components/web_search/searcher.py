@@ -5,7 +5,8 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from cellhost import CallError, Cancellation, SettingsError, shorten
+from cellhost import Call, CallError, SettingsError, shorten
+from cellhost.toolkit.parsing import Parser
 
 from .query import Blocked, Engine, Hit, Options, Query
 from .services import searxng, tavily
@@ -17,20 +18,20 @@ _MAX_SNIPPET = 500
 
 
 class Searcher:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, parser: Parser) -> None:
         self._options = options
-        self._engines = _choose_engines(options)
+        self._engines = _choose_engines(options, parser)
         self._lock = threading.Lock()
         self._answers: TTLCache[tuple[Query, str], dict[str, Any]] = TTLCache(256, _MEMORY_SECONDS)
         self._blocking: TTLCache[str, bool] = TTLCache(len(self._engines), _MEMORY_SECONDS)
 
-    def search(self, query: Query, first: str, notes: list[str], cancellation: Cancellation) -> dict[str, Any]:
+    def search(self, query: Query, first: str, notes: list[str], call: Call) -> dict[str, Any]:
         if first != "auto" and first not in self._engines:
             notes = [*notes, f"{first[:50]!r} is not one of the engines here: {', '.join(self._engines)}."]
         with self._lock:
             known = self._answers.get((query, first))
             order = sorted(self._engines, key=lambda name: (name != first, name in self._blocking))
-        answer = known | {"from_cache": True} if known else self._ask_in_turn(order, query, cancellation)
+        answer = known | {"from_cache": True} if known else self._ask_in_turn(order, query, call)
         if not answer["results"]:
             unheard = " There may be some all the same: see `problems`." if answer.get("problems") else ""
             notes = [
@@ -42,13 +43,13 @@ class Searcher:
                 self._answers[query, first] = answer
         return answer | {"hint": " ".join(notes)} if notes else answer
 
-    def _ask_in_turn(self, order: list[str], query: Query, cancellation: Cancellation) -> dict[str, Any]:
+    def _ask_in_turn(self, order: list[str], query: Query, call: Call) -> dict[str, Any]:
         outcomes: dict[str, str] = {}
         problems: dict[str, str] = {}
         results: list[dict[str, str]] = []
         for name in order:
             try:
-                hits, gap = self._engines[name](query, self._options, cancellation)
+                hits, gap = self._engines[name](query, self._options, call)
                 usable = [
                     hit for hit in hits if hit.url.startswith(("http://", "https://")) and len(hit.url) <= _MAX_URL
                 ]
@@ -63,7 +64,7 @@ class Searcher:
             except CallError as error:
                 outcomes[name] = "blocked" if isinstance(error, Blocked) else "failed"
                 problems[name] = str(error)
-            cancellation.raise_if_cancelled()
+            call.cancellation.raise_if_cancelled()
             if outcomes[name] == "blocked":
                 with self._lock:
                     self._blocking[name] = True
@@ -78,7 +79,7 @@ class Searcher:
         return answer | {"time_range": query.time_range} | report | ({"problems": problems} if problems else {})
 
 
-def _choose_engines(options: Options) -> dict[str, Engine]:
+def _choose_engines(options: Options, parser: Parser) -> dict[str, Engine]:
     engines: dict[str, Engine] = {}
     if options.searxng_url:
         engines["searxng"] = searxng
@@ -87,7 +88,7 @@ def _choose_engines(options: Options) -> dict[str, Engine]:
     if not options.engines or set(options.engines) - set(engines):
         from .keyless import keyless_engines
 
-        engines |= keyless_engines()
+        engines |= keyless_engines(parser)
     if unknown := [name for name in options.engines if name not in engines]:
         raise SettingsError(
             f"cells.web_search.engines in settings.yaml names {unknown[0]!r}, but the engines are: "

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cellhost import CallError, Cancellation, shorten
+from cellhost import Call, CallError, shorten
 from cellhost.toolkit.http import Http, HttpResponse, web_url
 from cellhost.toolkit.redaction import Redactor
 
@@ -12,9 +12,9 @@ _SEARXNG_PAGES = 3
 _REFUSALS = (403, 429, 432, 433)
 
 
-def searxng(query: Query, options: Options, cancellation: Cancellation) -> Findings:
+def searxng(query: Query, options: Options, call: Call) -> Findings:
     url = f"{options.searxng_url}".removesuffix("/search") + "/search"
-    http = Http("SearXNG", redactor=Redactor(web_url(url).password), cancellation=cancellation)
+    http = Http("SearXNG", redactor=Redactor(web_url(url).password), cancellation=call.cancellation)
     parameters = {"q": query.keywords, "format": "json"} | _time_range(query)
 
     gaps: dict[str, None] = {}
@@ -46,9 +46,9 @@ def searxng(query: Query, options: Options, cancellation: Cancellation) -> Findi
     return Findings(list(hits.values()), " ".join(gaps))
 
 
-def tavily(query: Query, options: Options, cancellation: Cancellation) -> Findings:
+def tavily(query: Query, options: Options, call: Call) -> Findings:
     key = options.tavily_api_key
-    http = Http("Tavily", redactor=Redactor(key), cancellation=cancellation)
+    http = Http("Tavily", redactor=Redactor(key), cancellation=call.cancellation)
     body = {"query": query.keywords, "max_results": query.max_results} | _time_range(query)
     url = f"{options.tavily_url}/search"
     response = _ask(http, "POST", url, options, json=body, headers={"Authorization": f"Bearer {key}"})

@@ -80,6 +80,17 @@ def test_it_works_with_no_key_and_no_time_range(web, site):
     assert "df" not in visit.query
 
 
+def test_no_engines_page_is_parsed_in_the_host(web, site, monkeypatch):
+    monkeypatch.delattr("lxml.html.fromstring")
+    site.serve(DUCKDUCKGO, CAPTCHA)
+    found = '<div class="result css"><a href="https://a.test/"><h2>潮汐</h2></a><p>Its text</p></div>'
+    site.serve(STARTPAGE, '<form id="search"><input name="sc" value="ticket"></form>', found)
+    result = web("search", keywords="pools")
+    assert result["engine_health"] == {"duckduckgo": "blocked", "startpage": "ok"}
+    assert result["results"] == [{"url": "https://a.test/", "title": "潮汐", "snippet": "Its text"}]
+    assert b"sc=ticket" in site.visits[-1].body
+
+
 def test_links_are_unwrapped_whole_and_adverts_dropped(web, site):
     wrapped, direct = "https://a.test/C%23?x=1&y=2", "https://a.test/a%20b%2Fc"
     links = [f"//duckduckgo.com/l/?uddg={quote(wrapped, safe='')}&rut=1", "https://duckduckgo.com/y.js?ad=1"]
