@@ -13,6 +13,7 @@ from .editing import StoredText, replaced
 
 _Lines = str | list[str]
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_EMBEDDED = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{1000,}+")
 _TEXT_TYPES = ("text/plain", "text/markdown")
 _BETWEEN_CELLS = "\0"
 
@@ -39,7 +40,10 @@ class _Notebook(msgspec.Struct):
 def as_text(content: bytes) -> str | None:
     """Each cell's source and the text of its outputs. None if it isn't a notebook."""
     cells = _cells(content)
-    return None if cells is None else "".join(part for found in enumerate(cells, 1) for part in _shown(*found))
+    if cells is None:
+        return None
+    text = "".join(part for found in enumerate(cells, 1) for part in _shown(*found))
+    return _EMBEDDED.sub(lambda data: f"[{len(data[0]):,} characters aren't shown]", text)
 
 
 def is_notebook(content: bytes) -> bool:

@@ -13,6 +13,7 @@ from cellhost.toolkit.saved_files import SavedFiles
 _CELLS = "components"
 _PYTHONS_OWN = ("__init__.py", "__init__", "__pycache__")
 _PYTHONS_SUFFIXES = ("", ".py", ".pyc", ".pth", ".so")
+_FRONT_END_SUFFIXES = (".js", ".jsx", ".mjs", ".ts", ".tsx", ".vue", ".svelte", ".astro", ".css", ".scss", ".less")
 
 
 class Place(NamedTuple):
@@ -95,6 +96,10 @@ class Places:
         entry = rest.lstrip("/").partition("/")[0]
         in_workspace = os.path.lexists(self.workspace.folder / _CELLS / entry)
         in_cells = bool(entry) and os.path.lexists(self._cells.folder / entry)
+        is_front_end = path.lower().endswith(_FRONT_END_SUFFIXES) and not any(name.endswith(".py") for name in beside)
+        # An empty folder among the cells is no cell yet: `mkdir` can't know what it is for.
+        if is_front_end and entry != SKILLS and not (in_cells and _has_content(self._cells.folder / entry)):
+            return self.workspace.folder
         if in_workspace != in_cells:
             return self.workspace.folder if in_workspace else self._home
         if not os.path.lexists(self.workspace.folder / _CELLS):
@@ -107,3 +112,7 @@ class Places:
                 f"For the cells, start it with {self._cells.folder}.",
             )
         return self.workspace.folder
+
+
+def _has_content(path: Path) -> bool:
+    return not path.is_dir() or any(path.iterdir())

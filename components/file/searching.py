@@ -9,7 +9,7 @@ from os import stat_result
 from cellhost import Call, CallError
 
 from .._workspace.env_files import is_env_file
-from .documents import Documents
+from .documents import Documents, shows_cells
 from .places import Place, Places
 from .text import BinaryFileError, Checkpoint, EncodingError, Result, Text, with_note
 from .walking import Walk
@@ -19,6 +19,7 @@ _REGEX = re.compile(r"\||\.[*+]|\\[wsdb(.]|^\^|\$$")
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 _SKIP_REASONS: dict[type, str] = {BinaryFileError: "binary", EncodingError: "encoding"}
 _OUTLINE_NOTE = "Only definitions that start with a word such as class, def, function or fn count. Try mode `text`."
+_NOTEBOOK_NOTE = "Of a notebook, only the cells and their plain outputs count. For its JSON, set `encoding` to utf-8."
 
 
 class Search:
@@ -42,7 +43,7 @@ class Search:
         self._query = query
         self._encoding = encoding
         self._key = "data" if mode == "structure" else "hits"
-        self._may_miss_definitions = False
+        self._may_miss_definitions = self._met_notebook = False
 
     def in_file(self, place: Place, offset: int) -> Result:
         with place.root.open(place.path) as file:
@@ -74,6 +75,7 @@ class Search:
 
     def _findings(self, place: Place, text: Text) -> Iterator[Result]:
         if self._mode == "text":
+            self._met_notebook |= shows_cells(place, self._encoding)
             found = text.lines_with(self._query)
         else:
             suffix, query = place.path.suffix.lower(), self._query.casefold()
@@ -83,7 +85,8 @@ class Search:
 
     def _explained(self, result: Result) -> Result:
         if self._mode == "text" and not result["total"] and _REGEX.search(self._query):
-            return with_note(result, "`query` is plain text, not a regular expression.")
+            result = with_note(result, "`query` is plain text, not a regular expression.")
+        result = with_note(result, _NOTEBOOK_NOTE if self._met_notebook else "")
         return with_note(result, _OUTLINE_NOTE if self._may_miss_definitions else "")
 
 

@@ -104,6 +104,16 @@ def test_skills_are_written_freely_but_shipped_ones_only_read(home, file):
     assert file("read", path=str(builtin_dir() / "component_builder.py"))["error_type"] == "denied"
 
 
+def test_a_front_ends_first_component_goes_to_the_workspace_at_any_depth(home, file):
+    home.write("components/_charts/__init__.py", "")
+    file("fs", action="mkdir", path="components/forms")
+    assert file("write", path="components/forms/Card.tsx", content="")["path"] == "./components/forms/Card.tsx"
+    assert file("read", path="components/forms/Card.tsx")["content"] == ""
+    assert file("write", path="components/_charts/a.js", content="")["path"] == str(
+        home.path / "components/_charts/a.js"
+    )
+
+
 def test_a_components_folder_in_the_workspace_is_told_from_the_cells(home, file):
     assert file("write", path="components/Button.jsx", content="<b>")["path"] == "./components/Button.jsx"
     assert file("read", path="components/Button.jsx")["content"] == "<b>"

@@ -76,6 +76,18 @@ def test_a_notebook_is_read_and_edited_as_its_cells(home, file, png):
     assert file("read", path="a.ipynb", encoding="utf-8", limit=2)["content"] == '{\n "cells": [\n'
 
 
+def test_what_a_notebook_does_not_show_is_told_of_and_kept(home, file):
+    source = f"A plot: ![](data:image/png;base64,{'QUJD' * 50_000})"
+    table = {"data": {"text/html": "<td>needle</td>"}}
+    cells = [{"cell_type": "markdown", "source": source}, {"cell_type": "code", "outputs": [table]}]
+    path = home.write("workspace/a.ipynb", json.dumps({"cells": cells}))
+    assert "base64,[200,000 characters aren't shown])\n[Cell 2" in file("read", path="a.ipynb")["content"]
+    assert "set `encoding`" in file("insight", query="needle")["note"]
+    assert file("insight", query="needle", encoding="utf-8")["total"] == 1
+    file("edit", path="a.ipynb", old="A plot", new="Tides")
+    assert json.loads(path.read_text())["cells"][0]["source"] == source.replace("A plot", "Tides")
+
+
 def test_a_search_takes_in_hidden_files_and_lists_what_it_skipped(home, file):
     for name in (".github/workflows/ci.yml", ".gitignore", ".git/description", "web/node_modules/a.js"):
         home.write(f"workspace/{name}", "needle")
