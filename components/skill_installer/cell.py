@@ -200,7 +200,8 @@ class SkillInstaller(BaseCell):
     def _taken_names(self) -> set[str]:
         """A folder without a SKILL.md is somebody's work too."""
         others = os.listdir(self._folder) if self._folder.is_dir() else []
-        return {name.lower() for name in (*self._catalog.scan().entries, *others)}
+        vetted = (name for name, entry in self._catalog.scan().entries.items() if not entry.folder.is_unvetted)
+        return {name.lower() for name in (*vetted, *others)}
 
     def _record(self, names: list[str], source: str | None = None) -> None:
         """Note an install from `source`, or without one an update."""

@@ -64,6 +64,14 @@ def test_a_skill_in_the_workspace_joins_the_system_prompt_only_by_the_users_choi
     assert [skill["name"] for skill in listing.result.get("in_workspace", [])] == ["notes"] * (not is_vetted)
 
 
+def test_a_skill_in_the_workspace_can_be_installed_as_the_homes_own(home):
+    home.write("workspace/.agents/skills/notes/SKILL.md", skill_text("notes"))
+    host = home.host()
+    assert "lies in the workspace" in info(host, "notes")["warnings"][0]
+    assert host.call("skill_installer", {"command": "install", "source_dir": ".agents/skills/notes"})["success"]
+    assert "warnings" not in info(host, "notes")
+
+
 def test_one_skill_reached_by_two_paths_is_no_clash(home):
     home.write("components/skills/notes/SKILL.md", skill_text("notes"))
     link(home.path / ".agents/skills", "../components/skills")

@@ -124,18 +124,7 @@ def test_each_post_of_a_series_keeps_its_author_and_date(fetch):
         post.format("Ebb", PROSE, "3 May") + post.format("Flow", PROSE, "4 May") + post.format("Neap", "Yes", "5 May")
     )
     text = fetch(f"<header>Our site</header>{posts}<footer>Imprint</footer>")["text"]
-    assert text.replace(PROSE, "").replace(PROSE.strip(), "").split() == [
-        "Ebb",
-        "3",
-        "May",
-        "Flow",
-        "4",
-        "May",
-        "Neap",
-        "Yes",
-        "5",
-        "May",
-    ]
+    assert " ".join(text.replace(PROSE.strip(), "").split()) == "Ebb 3 May Flow 4 May Neap Yes 5 May"
 
 
 @pytest.mark.parametrize("wrapper", ["<div hidden>", "<aside>", "<nav>", "<div class=with-sidebar>"])
