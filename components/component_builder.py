@@ -168,11 +168,10 @@ class ComponentBuilder(BaseCell):
         Args:
             topic: One command to explain.
         """
-        spec = self._host.cells()[self.cell_name].spec
-        commands = {command.name: command.docstring for command in spec.commands}
+        commands = self.get_commands()
         return {
             "name": self.cell_name,
-            "description": spec.docstring,
+            "description": self._host.cells()[self.current_call().tool].spec.docstring,
             "available_commands": {topic: commands[topic]} if topic in commands else commands,
             "command_count": len(commands),
             "usage_examples": [

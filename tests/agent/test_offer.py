@@ -119,7 +119,8 @@ def test_a_plugin_can_keep_the_skills_from_one_user(notes, model):
 
 
 def test_a_thousand_skills_take_bounded_room():
-    section = skills_section([{"name": f"skill-{n}", "description": "word " * 200} for n in range(1000)], 1000, 8000)
+    skills = [{"name": f"skill-{n}", "description": "word " * 200} for n in range(1000)]
+    section = skills_section(skills, 1000, 8000, "skill_manager", "`skill_manager`, command `get_info`")
     assert len(section) < 8500
     assert f"There are {1000 - section.count('- skill-')} more" in section
 

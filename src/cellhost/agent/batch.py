@@ -1,7 +1,7 @@
 """Runs the calls of one reply together."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from time import perf_counter
 
@@ -60,9 +60,9 @@ class Batch:
         return [self._outcomes[call.id] for call in self._calls]
 
     def _run_queues(self, cells: Mapping[str, CellInfo], cancellation: Cancellation) -> None:
-        queues: dict[str | int, list[RequestedCall]] = {}
+        queues: dict[Hashable, list[RequestedCall]] = {}
         for position, call in enumerate(self._calls):
-            queues.setdefault(call.tool if _runs_in_order(cells, call.tool) else position, []).append(call)
+            queues.setdefault(_queue_of(cells, call.tool) or position, []).append(call)
         first, *others = queues.values()
         running = [waiting.start(partial(self._run_queue, queue, cancellation)) for queue in others]
         self._run_queue(first, cancellation)
@@ -104,9 +104,16 @@ class Batch:
             self._emit(finished)
 
 
-def _runs_in_order(cells: Mapping[str, CellInfo], name: str) -> bool:
+def _queue_of(cells: Mapping[str, CellInfo], tool: str) -> tuple[str, ...] | None:
+    """What the calls that must run in order have in common. All the tools of one cell share it."""
+    if not (cell := cells.get(tool)):
+        return (tool,)
+    return (cell.source.origin, cell.spec.key) if _runs_in_order(cell) else None
+
+
+def _runs_in_order(cell: CellInfo) -> bool:
     """A lone worker takes calls one by one anyway, and threads would race for their places in its queue."""
-    if name in _ORDER_MATTERS or not (cell := cells.get(name)):
+    if cell.spec.name in _ORDER_MATTERS:
         return True
     own_sandbox = cell.source.sandbox
     return not (cell.policy.trusted or cell.spec.concurrency > 1 or (own_sandbox and own_sandbox.reentrant))

@@ -40,6 +40,7 @@ from cellhost.models.messages import Message
 from cellhost.models.waiting import RunCancelledError, Waiter
 from cellhost.records.approvals import Answer, Approval
 from cellhost.records.models import ModelExchange
+from cellhost.schema.addressing import address, tool_for
 from cellhost.toolkit.saved_files import SavedFiles
 
 if TYPE_CHECKING:
@@ -257,7 +258,7 @@ class Run:
     def _system(self) -> str:
         agent, tools = self._agent, self._catalog.tools
         if self._skills is None:
-            self._skills = self._list_skills() if prompts.SKILLS_TOOL in tools else ""
+            self._skills = self._list_skills()
         own = agent.system_prompt
         if own is None:
             own = prompts.default_prompt(tools, agent.tools is None, self._host.settings.sandbox.timeout)
@@ -266,12 +267,16 @@ class Run:
         return "\n\n".join(filter(None, [own, *given, self._skills, answering]))
 
     def _list_skills(self) -> str:
+        lister, reader = (tool_for(self._catalog.tools, prompts.SKILLS_CELL, name) for name in ("list", "get_info"))
+        if not (lister and reader):
+            return ""
         # The user asked for no such call, so they aren't asked to approve it.
         listing = self._host.call(
-            prompts.SKILLS_TOOL, {"command": "list"}, approve=lambda approval: False, **self._call_options
+            *address(self._catalog.tools, lister.name, "list"), approve=lambda approval: False, **self._call_options
         )
         skills = listing.get("skills", [])
-        return prompts.skills_section(skills, listing.get("total", len(skills)), self._budget.skill_chars)
+        total, reading = listing.get("total", len(skills)), prompts.how_to_call(reader, "get_info", ",")
+        return prompts.skills_section(skills, total, self._budget.skill_chars, lister.name, reading)
 
     def _run_calls(self, reply: Message, calls: list[RequestedCall]) -> None:
         turn, position, store = self._turn, None, None
@@ -286,7 +291,8 @@ class Run:
         is_broken = any(call.refusal for call in calls)
         if is_broken or self._bad_reply_reason == "broken_calls":
             self._bad_replies = self._bad_replies + 1 if is_broken else 0
-        if any(call.tool == "skill_installer" for call in calls):
+        called = (self._catalog.cells.get(call.tool) for call in calls)
+        if any(cell and cell.spec.name == "skill_installer" for cell in called):
             self._skills = None
 
     def _perform(self, call: RequestedCall, on_start: Callable[[], None]) -> Result:

@@ -13,8 +13,8 @@ def where_it_runs(cell: CellInfo) -> str:
 
 
 def overview(host: Host) -> Iterator[object]:
-    cells = host.cells().values()
-    builtins = [cell for cell in cells if cell.source.origin.startswith("built-in ")]
+    cells, own = host.cells().values(), str(host.settings.components_dir)
+    builtins = [cell for cell in cells if cell.source.built_in and cell.source.root != own]
     if len(cells) > len(builtins):
         yield table(["Tool", "Commands", "Runs in", "Source"], (_row(cell) for cell in cells if cell not in builtins))
     elif not host.errors():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from cellhost.cell import CommandNotFoundError
 from cellhost.records.sources import CellInfo
 
 
@@ -13,9 +14,13 @@ def tool_for(cells: Mapping[str, CellInfo], name: str, command: str) -> CellInfo
     return named if named and _has(named, command) else next((cell for cell in others if _has(cell, command)), None)
 
 
-def selecting(cell: CellInfo, command: str) -> dict[str, str]:
-    """The arguments by which a call to this tool names a command."""
-    return {cell.selector: command} if cell.selector else {}
+def address(cells: Mapping[str, CellInfo], name: str, command: str) -> tuple[str, dict[str, str]]:
+    """The tool to call, and the arguments that name the command."""
+    if not (cell := tool_for(cells, name, command) or cells.get(name)):
+        return name, {}
+    if not (cell.selector or _has(cell, command)):
+        raise CommandNotFoundError(command, name, (cell.spec.commands[0].name,))
+    return cell.name, {cell.selector: command} if cell.selector else {}
 
 
 def _has(cell: CellInfo, command: str) -> bool:

@@ -13,6 +13,7 @@ from cellhost.errors import Result
 from cellhost.host import Host
 from cellhost.records.policies import Grant
 from cellhost.records.values import to_json
+from cellhost.schema.addressing import address
 from cellhost.settings.editing import edit_settings
 
 
@@ -55,7 +56,8 @@ class TemporaryHome(ExitStack):
         """Call `tool` or `tool.command`. A failure is a result, but a cell that didn't load fails the test."""
         __tracebackhide__ = True
         tool, _, command = target.partition(".")
-        result = self.host.call(tool, arguments | ({"command": command} if command else {}))
+        tool, selection = address(self.host.cells(), tool, command) if command else (tool, {})
+        result = self.host.call(tool, arguments | selection)
         if (cell := self.host.cells().get(tool)) and cell.load_error:  # An older version has answered.
             raise AssertionError(cell.load_error)
         if not cell:

@@ -8,6 +8,7 @@ import click
 from cellhost.cli.hosting import open_host
 from cellhost.cli.output import echo
 from cellhost.errors import CellhostError, is_failure
+from cellhost.schema.addressing import address
 
 
 @click.command("scheduler")
@@ -15,7 +16,8 @@ def command() -> None:
     """Run the home's scheduled tasks until stopped, and print how each run ends."""
     host = open_host(watch=True)
     # The user's own command only counts the tasks, so `require_approval` mustn't keep a service from starting.
-    tasks = host.call("scheduler", {"command": "list", "limit": 1}, approve=lambda approval: True)
+    tool, selection = address(host.cells(), "scheduler", "list")
+    tasks = host.call(tool, selection | {"limit": 1}, approve=lambda approval: True)
     if is_failure(tasks):
         disabled = "scheduler" in host.settings.disabled_components
         raise CellhostError("Take scheduler out of `disabled_components` first." if disabled else tasks["error"])
