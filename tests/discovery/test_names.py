@@ -104,3 +104,17 @@ def test_the_model_cant_edit_a_cell_out_of_a_restriction(home, settings, mark, b
     refusal = write(host, "billing", cell_source("billing", "def _cmd_go(self): ..."))
     assert "Nobody could be asked" in refusal["error"]
     assert write(host, "free", cell_source("free", "def _cmd_go(self): ..."))["loaded"]
+
+
+def test_a_host_keeps_the_names_that_another_has_given_out(home):
+    idle, busy = home.host(), home.host()
+    file = billing(home)
+    busy.reload()
+    busy.close()
+    file.write_text("def (")
+    home.cell("other", "def _cmd_go(self): ...")
+    idle.reload()
+    idle.close()
+    home.write("components/aaa.py", RIVAL)
+
+    assert "pay didn't load: components/billing.py" in home.host().call("pay")["error"]

@@ -287,7 +287,7 @@ class HostMachine(RuleBasedStateMachine):
 
     @rule()
     def open_a_second_host(self):
-        self.catch_up()
+        self.reload()  # Which also stores the owners of names at once, and not a moment later.
         second = ObservedHost(self.home, ExpectedHost(self.disk))
         with second.host:
             second.check(TOOLS)

@@ -9,7 +9,7 @@ from textwrap import dedent
 from support import ROOT, mcp_upstream
 
 PRELUDE = """
-import json, os, sys, threading, time, traceback, warnings
+import json, os, pathlib, sys, threading, time, traceback, warnings
 from cellhost import Grant, Host, hookimpl
 from support import wait_until
 
@@ -221,3 +221,20 @@ def test_a_child_gives_no_new_rights_to_a_models_last_good_version(forked):
     print(json.dumps([before.get("result"), fork(lambda: call("echo", value=1))().get("error_type")]))
     """
     assert run(forked, code) == [1, "unknown_tool"]
+
+
+def test_a_child_keeps_the_names_that_its_parent_has_yet_to_store(forked):
+    forked.prepare()
+    code = """
+    file = pathlib.Path(sys.argv[1], "components", "z.py")
+    file.with_stem("cell").rename(file)
+    host = Host(sys.argv[1], watch=False)
+    file.with_stem("a").write_text(file.read_text())
+
+    def owner():
+        (host.home / ".cellhost" / "names.json").unlink(missing_ok=True)
+        return host.cells()["cell"].source.name
+
+    print(json.dumps(fork(owner)()))
+    """
+    assert run(forked, code) == "z"

@@ -15,7 +15,7 @@ from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.registry.entry import Entry
 from cellhost.registry.selection import enabled_by
 from cellhost.registry.snapshot import Owner, Tool
-from cellhost.system.private_files import open_private, write_private
+from cellhost.system.private_files import open_private, private_lock, write_private
 
 _RESERVED = {tool: source for source, tool in BUILTIN_CELLS.items()} | {name: name for name in RESERVED_TOOLS}
 
@@ -28,13 +28,13 @@ class Assignment(NamedTuple):
 
 
 class NameOwners:
-    def __init__(self, file: Callable[[], Path], is_by_model: Callable[[Source], bool]) -> None:
+    def __init__(
+        self, file: Callable[[], Path], is_by_model: Callable[[Source], bool], inherited: Mapping[str, Owner] | None
+    ) -> None:
+        """A fork has `inherited` its parent's owners, which may not be stored yet."""
         self._file = file
         self._is_by_model = is_by_model
-        self._owners: dict[str, Owner] = {}
-        with suppress(OSError, SettingsError, msgspec.DecodeError), open_private(file()) as stored:
-            self._owners = msgspec.json.decode(stored.read(), type=dict[str, Owner])
-        self._saved = self._owners
+        self._owners = self._saved = self._stored() if inherited is None else dict(inherited)
 
     def assign(self, entries: list[Entry], settings: Settings, complete: bool) -> Assignment:
         """`complete` is false if some sources may be missing, since their plugin failed."""
@@ -55,12 +55,22 @@ class NameOwners:
         return result
 
     def save(self) -> None:
-        """In a read-only home, nothing is kept."""
-        owners = self._owners
+        """Store what this host has changed, and leave what another has. In a read-only home, nothing is kept."""
+        owners, saved = self._owners, self._saved
         with suppress(OSError, SettingsError):
-            if owners != self._saved or (owners and not self._file().exists()):
-                write_private(self._file(), msgspec.json.encode(owners), durable=False)
-                self._saved = owners
+            file = self._file()
+            if owners == saved and (not owners or file.exists()):
+                return
+            with private_lock(file.with_suffix(".lock")):
+                changed = {name for name, _ in owners.items() ^ saved.items()}
+                merged = owners | {name: owner for name, owner in self._stored().items() if name not in changed}
+                write_private(file, msgspec.json.encode(merged), durable=False)
+            self._saved = owners
+
+    def _stored(self) -> dict[str, Owner]:
+        with suppress(OSError, SettingsError, msgspec.DecodeError), open_private(self._file()) as file:
+            return msgspec.json.decode(file.read(), type=dict[str, Owner])
+        return {}
 
 
 class _Contest:

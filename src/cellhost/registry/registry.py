@@ -68,7 +68,11 @@ class Registry:
         """`inherited` is the parent's snapshot after a fork. Its version and its last good sources carry on."""
         self.listeners: list[Callable[[RegistryChange], object]] = []
         self.authorship = Authorship(lambda: settings.current)
-        self.names = NameOwners(lambda: state_path(settings.current, "names.json"), self.authorship.is_by_model)
+        self.names = NameOwners(
+            lambda: state_path(settings.current, "names.json"),
+            self.authorship.is_by_model,
+            inherited and inherited.owners,
+        )
         self._host = host
         self._settings = settings
         self._supervisor = supervisor
