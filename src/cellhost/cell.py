@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from inspect import Parameter, getattr_static, getdoc, isfunction, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 from cellhost.errors import CallError, CellhostError, did_you_mean
 
@@ -22,6 +22,9 @@ class Running(NamedTuple):
 
     report: Callable[[str, float | None, float | None], None]
     call: "Call | None" = None
+    """In the host."""
+    confined_call: object = None
+    """In a worker, what stands in for `call`."""
 
 
 running: ContextVar[Running | None] = ContextVar("running", default=None)
@@ -90,11 +93,13 @@ class BaseCell:
         vars(self)["logger"] = logger
 
     def current_call(self) -> "Call":
-        """The call being served, with its host and its caller's rights. For cells that run in the host."""
-        current = running.get()
-        if current is None or current.call is None:
-            raise CellhostError("current_call() works only inside a command of a whitelisted cell.")
-        return current.call
+        """The call being served, with its host and its caller's rights.
+
+        In a worker it has only `session_id`, `platform_context` and `require_approval`.
+        """
+        if current := running.get():
+            return current.call or cast("Call", current.confined_call)
+        raise CellhostError("current_call() works only inside a command that a host has called.")
 
     def report_progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
         """Tell the caller how the running command is doing."""

@@ -82,6 +82,16 @@ class Recording(RemoteWorker):
         return 0
 
 
+def shaped(**fields):
+    """Objects that are nearly right: each field is missing, fitting or anything."""
+    return st.fixed_dictionaries({}, optional={name: fitting | json_values for name, fitting in fields.items()})
+
+
+questions = st.text(max_size=8) | st.sampled_from(['"\nAllow it?', "\x1b[2J\u202e", "\ud800", "a" * 5000])
+requests = st.fixed_dictionaries({"type": st.just("approval"), "question": questions})
+requests |= shaped(type=st.just("approval"), question=questions, kind=st.just("grant"), can_remember=st.just(True))
+
+
 def test_any_bytes_from_a_worker_give_a_result_or_a_call_error(forked):
     host = forked.start()
     cell = host.cells()["cell"]
@@ -89,6 +99,7 @@ def test_any_bytes_from_a_worker_give_a_result_or_a_call_error(forked):
     bodies |= st.sampled_from(
         [b"[" * 99_999, b'{"a":' * 99_999, b'{"a":1e999}', b'{"error_type":"denied","message":""}']
     )
+    bodies |= requests.map(lambda request: json.dumps(request).encode())
     plausible = st.builds(framed, st.integers(2, 7), st.integers(0, 2), bodies)
 
     @examples(300)
@@ -114,9 +125,31 @@ def test_any_bytes_from_a_worker_give_a_result_or_a_call_error(forked):
     check()
 
 
-def shaped(**fields):
-    """Objects that are nearly right: each field is missing, fitting or anything."""
-    return st.fixed_dictionaries({}, optional={name: fitting | json_values for name, fitting in fields.items()})
+def test_any_request_reaches_a_person_only_as_the_cells_own_question(forked, caplog):
+    host, asked, outcomes = forked.start(), [], set()
+
+    @examples(60)
+    @given(st.lists(st.tuples(requests, st.integers(0, 2**32 - 1)), min_size=1, max_size=2))
+    def check(sent):
+        code = (
+            f"{WIRE}for body, number in {[(json.dumps(request), number) for request, number in sent]!r}:\n"
+            "    wire.send(3, number, body.encode())\n"
+            "    value, echoed, _ = wire.receive()\n"
+            "    assert echoed == number"
+        )
+        result = host.call("cell", {"command": "run", "code": code}, approve=lambda it: asked.append(it) or "always")
+        outcomes.add(result.get("result") or result["error_type"])
+        assert forked.call("echo", value=1) == {"result": 1}
+
+    check()
+    assert outcomes == {5, 6, "crashed"}
+    for approval in asked:
+        hosts_words, _, quoted = approval.question.partition(": ")
+        assert hosts_words == "cell has a question of its own, and a yes gives it no more rights"
+        assert isinstance(json.loads(quoted), str)
+        assert not {"\n", "\x1b", "\u202e"} & set(quoted)
+        assert (approval.kind, approval.can_remember, approval.remedy) == ("cell", False, "")
+    assert [record.getMessage() for record in caplog.records if record.name == "cellhost"] == []
 
 
 def test_no_answer_of_a_hostile_worker_harms_the_host_or_the_next_call(forked, caplog):

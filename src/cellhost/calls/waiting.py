@@ -45,7 +45,7 @@ class OnEventLoop:
                 return None
             if queued.answers_at_once():
                 return queued.run()
-            queued.run_later(job := _AwaitedJob(queued.run))
+            queued.run_later(job := _AwaitedJob(queued.run), job.fail)
             return await job.future
         except BaseException:
             queued.abandon()

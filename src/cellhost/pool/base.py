@@ -49,6 +49,7 @@ class QueuedCall(Waiting, ABC):
 
     _supervisor: Supervisor
     _unstarted: list[Job] | None = None
+    _fail_job: Callable[[CallError], None] | None = None
 
     @abstractmethod
     def join(self) -> bool:
@@ -70,9 +71,12 @@ class QueuedCall(Waiting, ABC):
         """Begin the call if that needs no wait, and say whether `run` would now return without one."""
         return False
 
-    def run_later(self, job: Job) -> None:
-        """Give `job`, which calls `run`, a thread once there is a worker for it."""
-        self._unstarted = [job]
+    def run_later(self, job: Job, fail: Callable[[CallError], None]) -> None:
+        """Give `job`, which calls `run`, a thread once there is a worker for it.
+
+        `fail` ends the wait for the job, if the call is lost while an approver holds that thread. It mustn't block.
+        """
+        self._unstarted, self._fail_job = [job], fail
         self._when_ready(lambda: self._submit(self._start_job))
 
     def abandon(self) -> None:

@@ -7,9 +7,11 @@ from queue import Empty
 from cellhost.errors import CallError, Result
 from cellhost.pool.base import QueuedCall
 from cellhost.pool.queue import CellQueue, Place, host_closed
+from cellhost.pool.requests import answer
 from cellhost.pool.supervisor import Slot
 from cellhost.records.calls import Call
 from cellhost.records.cancellation import cancelled
+from cellhost.records.requests import HostRequest
 from cellhost.sandbox.base import Worker, WorkerGoneError
 from cellhost.sandbox.remote import RemoteWorker
 
@@ -50,12 +52,14 @@ class ExclusiveCall(Place, QueuedCall):
 
     def run(self) -> Result:
         try:
+            self._call.on_request = self._answer
             while True:
                 if self.error or not self.ready:
                     self.wait()
                 if (result := self._ask(self._begin())) is not None:
                     return result
         finally:
+            self._call.on_request = None
             self._leave()
             if self.announced:  # The caller finds the registry as the new worker has corrected it.
                 with contextlib.suppress(Empty):
@@ -90,6 +94,21 @@ class ExclusiveCall(Place, QueuedCall):
         self._unanswered = False
         return result
 
+    def _answer(self, request: HostRequest) -> Result | CallError:
+        """The clock runs on, since the cell keeps its worker meanwhile, and others may be waiting for it."""
+        slot, killed = self.slot, CallError("crashed", "The cell's worker was stopped.")
+        assert slot
+        with self._supervisor.lock:
+            if slot.killed:
+                raise killed
+            slot.on_taken = lambda: self._fail_job and self._fail_job(self._explained(killed, slot))
+        outcome = answer(request, self._call)
+        with self._supervisor.lock:
+            if slot.killed:  # The worker's descriptors may be another's by now.
+                raise killed
+            slot.on_taken = None
+        return outcome
+
     def _rejoin(self, slot: Slot) -> bool:
         """Every worker that the cell has may be gone, so there is a try for each."""
         with self._supervisor.lock:
@@ -111,9 +130,10 @@ class ExclusiveCall(Place, QueuedCall):
             return error
         if self._supervisor.closed:
             return host_closed()
+        remedy = "Its question was still open. Call it again" if slot.on_taken else "Split the work into smaller calls"
         message = (
             f"{self._call.tool}.{self._call.command} ran for over {self._queue.timeout:g} s and was stopped. "
-            "Split the work into smaller calls, or ask the user for a longer `timeout` grant."
+            f"{remedy}, or ask the user for a longer `timeout` grant."
         )
         return CallError("timeout", message, **error.details)
 

@@ -45,6 +45,8 @@ class Slot:
         self.dismissed = False
         """Whether it takes no more calls."""
         self.killed = False
+        self.on_taken: Job | None = None
+        """Set while the holder answers the worker's request. A kill then frees the slot at once, and calls this."""
         self.in_order = LimitedThreads(threads, 1)
         """For `interrupt`, `kill` and `stop`."""
 
@@ -140,7 +142,8 @@ class Supervisor:
             try:
                 now = monotonic()
                 for slot in [slot for slot in self._slots if slot.due <= now]:
-                    self._remove(slot) if slot.holder is None else self._time_out(slot)
+                    is_free = slot.holder is None or (slot.killed and slot.on_taken)
+                    self._remove(slot) if is_free else self._time_out(slot)
                 self._share_room()
                 self._start_cleanups()
                 self._changed.notify_all()
@@ -183,6 +186,8 @@ class Supervisor:
         if slot.worker:
             self._stopping.append(slot.owner)
             slot.in_order.submit(partial(self._stop, slot.owner, slot.worker.stop))
+        if slot.on_taken:
+            slot.on_taken()
         slot.owner.advance()
 
     def _start_cleanups(self) -> None:

@@ -12,7 +12,7 @@ class Approval(Struct, frozen=True, kw_only=True):
     """A question that only a person may answer."""
 
     kind: Literal[
-        "command", "grant", "whitelist", "install", "read", "write", "address", "recipient", "home", "backend"
+        "command", "grant", "whitelist", "install", "read", "write", "address", "recipient", "home", "backend", "cell"
     ]
     question: str
     remedy: str = ""

@@ -14,6 +14,7 @@ from cellhost.records.approvals import Answer, Approval, Approver
 from cellhost.records.cancellation import Cancellation
 from cellhost.records.plugins import PluginInfo
 from cellhost.records.policies import Grant
+from cellhost.records.requests import HostRequest
 from cellhost.records.results import Progress
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import ModelSettings, Settings
@@ -104,6 +105,8 @@ class Call(Struct, kw_only=True, eq=False):
     cancellation: Cancellation = field(default_factory=Cancellation)
     parent: ParentLoop | None = None
     """The loop that made the call, if one did."""
+    on_request: Callable[[HostRequest], Result | CallError] | None = None
+    """Answers the worker's requests, while the call has one to itself. It raises if that worker has been killed."""
     created: float = field(default_factory=monotonic)
     """When the call was made, by `time.monotonic`."""
 

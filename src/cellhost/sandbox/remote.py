@@ -12,6 +12,7 @@ import msgspec
 from cellhost.errors import CallError, Result
 from cellhost.records.calls import Call
 from cellhost.records.policies import MEGABYTE, Policy
+from cellhost.records.requests import HostRequest
 from cellhost.records.results import Progress
 from cellhost.records.sources import Source
 from cellhost.records.specs import Description
@@ -28,12 +29,14 @@ _EXIT_SECONDS = 2.0
 _MAX_DESCRIPTION_BYTES = 8 * MEGABYTE
 _NEVER_BLOCKS_BYTES = 4096
 _STDERR_CHARACTERS = 2000
+_NO_REQUESTS = "This sandbox passes no requests on to the host, so nobody could be asked."
 _REQUEST, _RESULT = int(Kind.REQUEST), int(Kind.RESULT)  # An enum's members are slow to look up.
 _GARBAGE = (FrameTooLargeError, msgspec.DecodeError, UnicodeError, RecursionError)
 _encode = msgspec.json.Encoder().encode
 _decode_description = msgspec.json.Decoder(Description).decode
 _decode_failure = msgspec.json.Decoder(Failure).decode
 _decode_progress = msgspec.json.Decoder(Progress).decode
+_decode_request = msgspec.json.Decoder(HostRequest).decode
 
 
 class RemoteWorker(Worker):
@@ -87,6 +90,7 @@ class RemoteWorker(Worker):
         return description
 
     def call(self, class_name: str, call: Call) -> Result:
+        has_asked = False
         try:
             if self._sent is not call:
                 self._send(call, encode_request(class_name, call))
@@ -98,11 +102,16 @@ class RemoteWorker(Worker):
                     return decode_result(body, self._limits)
                 if number == self._number and kind == Kind.FAILURE:
                     raise failure_error(_decode_failure(body))
-                if kind != Kind.PROGRESS:
+                if kind == _REQUEST:
+                    has_asked = True
+                    self._answer(number, _decode_request(body), call)
+                elif kind != Kind.PROGRESS:
                     self._lose(garbled=True)
-                if number == self._number and call.on_progress:
+                elif number == self._number and call.on_progress:
                     call.report(_decode_progress(body))
-        except (BrokenPipeError, ConnectionResetError):  # Either means that the request went unread.
+        except (BrokenPipeError, ConnectionResetError):  # Either means that the last frame sent went unread.
+            if has_asked:
+                self._lose(garbled=False)
             raise WorkerGoneError("The worker died before it could take the call.") from None
         except (EOFError, OSError, *_GARBAGE) as error:
             self._lose(garbled=isinstance(error, _GARBAGE))
@@ -133,6 +142,13 @@ class RemoteWorker(Worker):
         self._number = (self._number + 1) & 0xFFFFFFFF
         self._channel.send(_REQUEST, self._number, request)
         self._sent = call
+
+    def _answer(self, number: int, request: HostRequest, call: Call) -> None:
+        answer = call.on_request(request) if call.on_request else CallError("denied", _NO_REQUESTS)
+        if isinstance(answer, CallError):
+            self._channel.send(Kind.FAILURE, number, to_json(Failure("denied", str(answer))))
+        else:
+            self._channel.send(_RESULT, number, to_json(answer))
 
     def _lose(self, garbled: bool) -> NoReturn:
         status = None if garbled else self._exit_status(_EXIT_SECONDS)

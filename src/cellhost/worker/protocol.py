@@ -9,7 +9,11 @@ from cellhost.records.policies import Grant, Limits
 
 
 class Kind(IntEnum):
-    """What a frame holds."""
+    """What a frame holds. Either end may send a `REQUEST`, and the other answers with a `RESULT` or a `FAILURE`.
+
+    The host's is a `Request`, and a worker's is a `HostRequest`, which it sends during a call. Each end numbers its
+    own requests, and progress and answers have the number of the request that they are for.
+    """
 
     BOOT = 1
     DESCRIPTION = 2
@@ -45,7 +49,7 @@ class Request(Struct, array_like=True):
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
-    """A command that raised. `wanted` is a grant that would have let it go on."""
+    """A command that raised, or a request that the host refused. `wanted` is a grant that would have let it go on."""
 
     error_type: Literal["unknown_command", "invalid_arguments", "exception", "denied", "timeout", "too_large"]
     message: str

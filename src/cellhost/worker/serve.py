@@ -18,11 +18,13 @@ from typing import Any, NoReturn, TextIO
 import msgspec
 
 from cellhost.cell import Running
-from cellhost.errors import shorten
+from cellhost.errors import CallError, CellhostError, Result, shorten
+from cellhost.records.requests import HostRequest
 from cellhost.records.results import Progress
 from cellhost.records.specs import Description
 from cellhost.records.values import to_json
 from cellhost.worker.channel import Channel
+from cellhost.worker.confined_call import ConfinedCall
 from cellhost.worker.importer import PACKAGE
 from cellhost.worker.logs import forward_logs
 from cellhost.worker.protocol import Boot, Failure, Kind, Request
@@ -34,7 +36,7 @@ if sys.platform != "win32":
 _decode_boot = msgspec.json.Decoder(Boot).decode
 _decode_request = msgspec.json.Decoder(Request).decode
 _MAX_PROGRESS_MESSAGE = 4000
-_RESULT = int(Kind.RESULT)
+_REQUEST, _RESULT = int(Kind.REQUEST), int(Kind.RESULT)
 _INSTALLED = tuple(
     folder + os.sep for folder in (sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(__file__)))
 )
@@ -69,6 +71,10 @@ class _Session:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._sending = threading.Lock()
+        self._asking = threading.Lock()
+        self._open_call: int | None = None
+        """The number of the call whose command may still ask the host."""
+        self._requests_sent = 0
         self._forked = False
         self._boot = _decode_boot(channel.receive()[2])
         self._runtime = Runtime(self._boot, PACKAGE, _wait)
@@ -77,10 +83,16 @@ class _Session:
         self._send(Kind.DESCRIPTION, 0, to_json(self._load()))
         while True:
             try:
-                _, number, body = self._channel.receive()
+                kind, number, body = self._channel.receive()
             except (EOFError, ConnectionError):
                 return self._runtime.unload()
-            outcome = self._runtime.run(_decode_request(body), Running(partial(self._report, number)))
+            if kind != _REQUEST:  # An answer that the last command stopped waiting for.
+                continue
+            request, self._open_call = _decode_request(body), number
+            call = ConfinedCall(request.session_id, request.platform_context, partial(self._ask_host, number))
+            outcome = self._runtime.run(request, Running(partial(self._report, number), None, call))
+            with self._asking:  # A thread that the command has left behind may be reading the wire.
+                self._open_call = None
             if isinstance(outcome, Failure):
                 self._send(Kind.FAILURE, number, to_json(outcome))
             else:
@@ -108,6 +120,7 @@ class _Session:
         """A forked child mustn't write to the wire, or hold it open after the worker has died."""
         if not self._forked:
             self._forked = True
+            self._asking, self._open_call = threading.Lock(), None
             with open(os.devnull, "r+b") as nothing:
                 for fd in (self._channel.read_fd, self._channel.write_fd):
                     os.dup2(nothing.fileno(), fd, inheritable=False)
@@ -137,6 +150,20 @@ class _Session:
     def _report(self, number: int, message: str, done: float | None, total: float | None) -> None:
         done, total = (_amount(done), _amount(total))
         self._send(Kind.PROGRESS, number, to_json(Progress(shorten(str(message), _MAX_PROGRESS_MESSAGE), done, total)))
+
+    def _ask_host(self, call_number: int, request: HostRequest) -> Result:
+        with self._asking:
+            if call_number != self._open_call:
+                raise CellhostError("The host can be asked only until the command returns, and not from a fork.")
+            self._requests_sent += 1
+            self._send(_REQUEST, self._requests_sent, to_json(request))
+            kind, number, body = self._channel.receive()
+            while number != self._requests_sent:  # A signal's handler has cut an earlier wait short.
+                kind, number, body = self._channel.receive()
+            if kind == _RESULT:
+                return msgspec.json.decode(body, type=Result)
+            failure = msgspec.json.decode(body, type=Failure)
+        raise CallError(failure.error_type, failure.message)
 
     def _send(self, kind: int, number: int, body: bytes) -> None:
         if not self._forked:
