@@ -245,9 +245,8 @@ def test_a_faulty_plan_is_the_cells_load_error(home, notes, plan, words):
 
 
 def test_another_selector_is_advertised_read_and_named_in_errors(home, notes, example):
-    home.cell(
-        "runner", f"'{'Long. ' * 100}'\ndef _cmd_run(self, command: str): return command\ndef _cmd_stop(self): ..."
-    )
+    commands = "def _cmd_run(self, command: str): return command\ndef _cmd_stop(self): ..."
+    home.cell("runner", f"__doc__ = 'Long. ' * 100\n{commands}")
     host = home.host(plugins=[example("action_selector")])
 
     assert (host.errors(), parameters(host, "notes")["required"]) == ([], ["action"])

@@ -19,9 +19,8 @@ def command(install: bool, as_json: bool) -> None:
     cells = host.cells().values()
     faults: list[tuple[str, str, str]] = [(error.source, error.stage, error.message) for error in host.errors()]
     faults += [(cell.source.origin, "provider", text) for cell in cells for text in problems(cell.definition)]
-    warnings = list(
-        dict.fromkeys((cell.source.origin, "warning", text) for cell in cells for text in cell.spec.warnings)
-    )
+    of_cells = ((cell.source.origin, "warning", text) for cell in cells for text in cell.spec.warnings)
+    warnings = list(dict.fromkeys(of_cells))  # Each of a cell's tools has them.
     warnings += [(FILE_NAME, "warning", text.removeprefix(f"{FILE_NAME}: ")) for text in host.warnings()]
     if as_json:
         keys = ("source", "stage", "message")
