@@ -37,8 +37,8 @@ class Writer:
 
         def plan() -> list[Change]:
             nonlocal count, kept_layout
+            limit = f"{self._max_bytes / MEGABYTE:g} MB (limits.arguments_mb)"
             if len(before := self._start_of(place)) > self._max_bytes:
-                limit = f"{self._max_bytes / MEGABYTE:g} MB (limits.arguments_mb)"
                 raise CallError("too_large", f"`edit` takes files of up to {limit}. Use `shell`.")
             if is_pdf(before):
                 raise CallError("invalid_arguments", "A PDF can't be edited as text. Make a new one with `shell`.")
@@ -47,6 +47,8 @@ class Writer:
                 after, count, kept_layout = notebooks.edited(before, old, new, replace_all, self._max_bytes)
             else:
                 after, count = editing.edited(before, old, new, replace_all, encoding, self._max_bytes)
+            if len(after) > self._max_bytes:  # A character may take several bytes.
+                raise CallError("too_large", f"`edit` makes files of up to {limit}. Use `shell`.")
             return [Change(*place, after)]
 
         result = self._replace([place], plan) | {"replacements": count}

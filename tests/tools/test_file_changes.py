@@ -122,9 +122,10 @@ def test_what_a_write_cannot_keep_is_told(home, file):
     assert file("fs", action="create", files={"d": "1", "d/e": "2"})["written"] == ["d"]
 
 
-def test_an_edit_that_would_make_a_huge_file_is_refused(home, file):
+@pytest.mark.parametrize("new", ["y" * 100_000, "潮" * 20], ids=["characters", "bytes"])
+def test_an_edit_that_would_make_a_huge_file_is_refused(home, file, new):
     path = home.write("workspace/a.txt", "x" * 500_000)
-    assert file("edit", path="a.txt", old="x", new="y" * 100_000, replace_all=True)["error_type"] == "too_large"
+    assert file("edit", path="a.txt", old="x", new=new, replace_all=True)["error_type"] == "too_large"
     assert path.stat().st_size == 500_000
 
 
