@@ -36,6 +36,8 @@ def figures(summary):
         (f"{CLEAN}\nGrand total:,1305.5\nAverage,435.17\n", "line 6, 7 (a total"),
         ("item,price\npen,1300\nink,12.5\nInk Total,1312.5\npad,-7\nSubtotal,-7\nTOTAL,1305.5\n", "line 4, 6, 7"),
         (f"{CLEAN}\nSource: the shop\n", "line 6 (below the table"),
+        (f"{CLEAN}Total,1305.5\nSource: the shop, 2024\n", "line 6 (below the table"),
+        (f"{CLEAN}합계,1305.5\n", "line 5 (a total"),
         ("item,price\npen,1300\nitem,price\nink,12.5\npad,-7\n", "line 3 (repeats the header"),
     ],
 )

@@ -14,12 +14,13 @@ from cellhost_textkit._numbers import MARKS, is_a_number, is_missing
 
 _TOTAL = (
     r"(?:grand |sub-? ?)?total[se]?|sum|summe|gesamt(?:summe)?|insgesamt|zwischensumme|totaal|totalt|somme|suma|razem"
-    r"|итого|всего|合计|总计|小计|合計|総計|小計"
+    r"|summa|celkem|toplam|összesen|yhteensä|итого|всего|合计|总计|小计|合計|総計|總計|小計|합계|총계"
 )
 _NAMES_A_TOTAL = re.compile(rf"\b(?:{_TOTAL})\b", re.IGNORECASE)
 _IS_A_TOTAL = re.compile(rf"(?:{_TOTAL})\s?[:：]?", re.IGNORECASE)
 _IS_AN_AVERAGE = re.compile(r"(?:average|avg|mean|median):?", re.IGNORECASE)
 _IS_A_STATISTIC = re.compile(rf"{_IS_AN_AVERAGE.pattern}|(?:min|max|count):?", re.IGNORECASE)
+_IS_A_REMARK = re.compile(r"(?:sources?|notes?|quelle|hinweis|fuente|fonte|\w*来源|注)\s?[:：]", re.IGNORECASE)
 _LEVELS_OF_TOTALS = (1, 2, 3)
 _ROUNDINGS = (0, 1, 2, 15)
 _NAMED_LINES = 10
@@ -106,7 +107,7 @@ class _Summary:
             statistic = _IS_A_STATISTIC if totals else _IS_AN_AVERAGE  # Max is also a name.
             if is_wide and row.fields == self._table.names:
                 headers.append(row)
-            elif is_wide and len(row.fields) == 1 and (row.stands_apart or remarks):
+            elif is_wide and _may_be_remark(row, follows_one=bool(remarks)):
                 remarks.append(row)
             elif _NAMES_A_TOTAL.search("\t".join(row.fields)) or statistic.fullmatch(_label(row)):
                 totals.append(row)
@@ -223,6 +224,11 @@ def _is_second_header(row: Row, columns: list[Column]) -> bool:
     pairs = [(column, _field(row, place)) for place, column in enumerate(columns)]
     spoilt = [column.outliers == [field] and column.counts[field] == 1 for column, field in pairs if column.outliers]
     return all(spoilt) and not any(column.value_of(field) is not None for column, field in pairs)
+
+
+def _may_be_remark(row: Row, follows_one: bool) -> bool:
+    """A comma parts one such as "Source: the shop, 2024" into fields."""
+    return (len(row.fields) == 1 and (row.stands_apart or follows_one)) or bool(_IS_A_REMARK.match(row.fields[0]))
 
 
 def _is_labelled(row: Row) -> bool:
