@@ -24,10 +24,10 @@ _UNQUOTINGS = 3
 class Consent:
     """For one call. Outside a loop, the caller is a program or a person, and nothing is asked."""
 
-    def __init__(self, call: Call, allowed_hosts: bool | Sequence[str]) -> None:
+    def __init__(self, call: Call, cell: str, allowed_hosts: bool | Sequence[str]) -> None:
         self._call = call
         self._listed = () if isinstance(allowed_hosts, bool) else allowed_hosts
-        self._setting = f"cells.{call.tool}.allowed_hosts"
+        self._setting = f"cells.{cell}.allowed_hosts"
         self._applies = call.parent is not None and allowed_hosts is not True
 
     def to_open(self, address: str, in_browser: bool = False) -> None:

@@ -113,7 +113,7 @@ class ChatFilesCell(BaseCell, Generic[_Settings]):
         """A model can put what it has read into the address of a download."""
         from .._consent import Consent
 
-        Consent(self.current_call(), allowed_hosts).to_open(url)
+        Consent(self.current_call(), self.cell_name, allowed_hosts).to_open(url)
 
     def uploader(self, http: "Http", url: str, allow_private: bool | tuple[str, ...], *own_urls: str | None) -> "Http":
         """A client for an upload URL that the service handed back. Only the hosts of `own_urls` go unguarded."""

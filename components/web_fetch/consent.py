@@ -22,7 +22,7 @@ _SCRIPTS = "scripts"
 
 class PageConsent(Consent):
     def __init__(self, call: Call, options: Options) -> None:
-        super().__init__(call, options.allowed_hosts)
+        super().__init__(call, "web_fetch", options.allowed_hosts)
         self._allow_scripts = options.allow_scripts
 
     def to_open(self, address: str, in_browser: bool = False) -> None:
