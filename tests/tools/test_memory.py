@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -190,3 +191,11 @@ def test_what_a_call_passes_over_or_replaces_is_told(memory):
     ]
     memory("merge", sources=[1, memory("store", title="b", content="four", category="work")["id"]])
     assert titles(memory, "", tags="work") == ["a"]
+
+
+def test_a_note_stored_after_the_state_was_deleted_is_on_disk(home):
+    host = home.host()
+    host.call("memory", {"command": "store", "title": "Before", "content": "Ebb"})
+    shutil.rmtree(home.path / ".cellhost")
+    assert host.call("memory", {"command": "store", "title": "After", "content": "Flow"})["success"]
+    assert [entry["title"] for entry in home.host().call("memory", {"command": "list"})["entries"]] == ["After"]
