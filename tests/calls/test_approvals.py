@@ -140,6 +140,7 @@ def test_a_name_that_matches_nothing_guards_what_it_meant(home):
         "billing.pay": ({"refund.pay"}, "refund.pay"),
         "pay": ({"refund.pay"}, "refund.pay"),
         "refunds.pay": (set(), None),
+        "weather refund.pay": ({"weather.quote", "refund.pay"}, ""),
         "kubernetes": (set(), None),
     }
     for name, (guarded, meant) in cases.items():
@@ -149,6 +150,18 @@ def test_a_name_that_matches_nothing_guards_what_it_meant(home):
         errors = {f"{tool}.{command}": host.call(tool, {"command": command}).get("error") for tool, command in targets}
         assert {target for target, error in errors.items() if error} == guarded, name
         assert not meant or all(f"Did it mean {meant!r}?" in errors[target] for target in guarded), errors
+
+
+def test_a_misspelt_switch_guards_its_tool_and_a_stale_one_no_other(home):
+    refund(home)
+    host = home.host()
+    cases = {"refnud": ["pay", "quote"], "Refund": ["pay", "quote"], "refund.pay": ["pay"], "refund_old": [], "pay": []}
+    for name, guarded in cases.items():
+        home.settings(f"disabled_components: [{name}]")
+        host.reload()
+        errors = {command: host.call("refund", {"command": command}).get("error") for command in ("pay", "quote")}
+        assert [command for command, error in errors.items() if error] == guarded
+        assert all(f"{name!r}, which matches nothing. Did it mean 'refund'?" in errors[item] for item in guarded)
 
 
 def test_an_async_approver_is_not_reported_as_a_no(home):
