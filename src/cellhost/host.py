@@ -19,6 +19,7 @@ from cellhost.records.models import ModelExchange
 from cellhost.records.plugins import PluginInfo
 from cellhost.records.policies import Grant
 from cellhost.records.results import Progress
+from cellhost.records.scopes import OWNER
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import ModelSettings, Settings
 from cellhost.records.sources import CellInfo, LoadError, Source
@@ -285,12 +286,13 @@ class Host:
         allowed = None
         if allowed_tools is not None:
             allowed = frozenset([allowed_tools] if isinstance(allowed_tools, str) else allowed_tools)
-        outer = running.get()
+        outer, scope = running.get(), OWNER
         if outer and outer.call and outer.call.host is self:  # A cell's own calls can't outrank its caller's.
-            allowed = outer.call.narrow(allowed)
+            allowed, scope = outer.call.narrow(allowed), outer.call.scope
         return Call(
             host=self,
             tool=tool,
+            scope=scope,
             session_id=session_id,
             platform_context=None if platform_context is None else dict(platform_context),
             allowed_tools=allowed,

@@ -16,6 +16,7 @@ from cellhost.agent.tokens import BYTES_PER_TOKEN
 from cellhost.errors import CellhostError, shorten
 from cellhost.models.chat_format import to_chat, with_attachments
 from cellhost.models.messages import Message
+from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import Settings
 from cellhost.settings.places import state_path
@@ -43,10 +44,12 @@ class Conversation(msgspec.Struct, frozen=True):
 class Conversations:
     """The stored conversations of a host's home. Threads and processes can share them."""
 
-    def __init__(self, host: _Home) -> None:
+    def __init__(self, host: _Home, scope: Scope = OWNER) -> None:
+        self._scope = scope
         self._settings = host.settings
         self._secrets = host.secrets
-        self._database = Database(state_path(host.settings, "conversations.db"), stored.migrate, stored.VERSION)
+        path = state_path(host.settings, "conversations.db", scope=scope)
+        self._database = Database(path, stored.migrate, stored.VERSION)
         weakref.finalize(self, self._database.close)
 
     def recent(self, limit: int = 20) -> list[Conversation]:
@@ -67,7 +70,7 @@ class Conversations:
 
     def delete(self, session_id: str) -> bool:
         """Delete it with its media and its saved files. Says whether there was such a conversation."""
-        SavedFiles(self._settings, session_id).delete()
+        SavedFiles(self._settings, session_id, scope=self._scope).delete()
         with self._database.transaction() as connection:
             return connection.execute("DELETE FROM conversations WHERE session_id = ?", (session_id,)).rowcount > 0
 

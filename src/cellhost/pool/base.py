@@ -10,7 +10,7 @@ from cellhost.errors import CallError, Result
 from cellhost.pool.supervisor import Supervisor
 from cellhost.pool.threads import Job
 from cellhost.records.calls import Call
-from cellhost.records.specs import Description
+from cellhost.records.specs import CellSpec, Description
 
 
 class Waiting:
@@ -106,8 +106,23 @@ Runner = Callable[[Call], QueuedCall]
 """The way to one cell's workers."""
 
 
-def check_loaded(class_name: str, description: Description) -> None:
+class Workers(ABC):
+    """The workers of one sandbox."""
+
+    @abstractmethod
+    def describe(self, keep_worker: bool) -> Description:
+        """Load the whole source, and say what it holds."""
+
+    @abstractmethod
+    def runner(self, spec: CellSpec) -> Runner: ...
+
+    @abstractmethod
+    def retire(self) -> None:
+        """Take no more calls, and close the sandbox after the last. Called once, under the supervisor's lock."""
+
+
+def check_loaded(key: str, description: Description) -> None:
     """Raise unless a new worker holds the cell that an earlier one described."""
-    if not any(spec.class_name == class_name for spec in description.cells):
+    if not any(spec.key == key for spec in description.cells):
         reasons = " ".join(problem.message for problem in description.problems)
         raise CallError("crashed", f"The cell loaded before, but didn't this time. {reasons}".rstrip())

@@ -26,11 +26,11 @@ class ExclusiveCall(Place, QueuedCall):
     """Whether the worker may have the request, and has given no answer."""
     _resends: int | None = None
 
-    def __init__(self, queue: CellQueue, class_name: str, call: Call) -> None:
+    def __init__(self, queue: CellQueue, key: str, call: Call) -> None:
         self.since = call.created
         self._queue = queue
         self._supervisor = queue.supervisor
-        self._class_name = class_name
+        self._key = key
         self._call = call
 
     def join(self) -> bool:
@@ -45,7 +45,7 @@ class ExclusiveCall(Place, QueuedCall):
         if self.slot and isinstance(worker := self.slot.worker, RemoteWorker) and not self.announced:
             try:
                 self._begin()
-                return worker.answers_within(_BRIEF_SECONDS, self._class_name, self._call)
+                return worker.answers_within(_BRIEF_SECONDS, self._key, self._call)
             except (OSError, WorkerGoneError):  # The request went unread, and `run` will find another worker.
                 pass
         return False
@@ -83,7 +83,7 @@ class ExclusiveCall(Place, QueuedCall):
     def _ask(self, worker: Worker) -> Result | None:
         """None if the call went unread, and waits for another worker."""
         try:
-            result = worker.call(self._class_name, self._call)
+            result = worker.call(self._key, self._call)
         except CallError as error:
             assert self.slot
             if isinstance(error, WorkerGoneError) and self._rejoin(self.slot):

@@ -125,7 +125,7 @@ class CellQueue:
         if slot.killed:
             raise TimeoutError
         if spec:
-            check_loaded(spec.class_name, description)
+            check_loaded(spec.key, description)
         return description
 
     def _give_up(self, slot: Slot, error: BaseException) -> None:

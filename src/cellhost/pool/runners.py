@@ -1,93 +1,79 @@
-"""The workers of one revision of one source, from its first load until its last call has ended."""
+"""The workers of one revision of one source, in every scope, from its first load until its last call has ended."""
 
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
 
-from cellhost.pool.base import Runner
-from cellhost.pool.exclusive import ExclusiveCall
-from cellhost.pool.queue import CellQueue, Place
-from cellhost.pool.shared import SharedCall, SharedWorker
+from cellhost.pool.base import QueuedCall, Runner, Workers
+from cellhost.pool.queued_workers import QueuedWorkers
+from cellhost.pool.shared import SharedWorker
 from cellhost.pool.supervisor import Supervisor
+from cellhost.records.calls import Call
 from cellhost.records.policies import Policy
+from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.specs import CellSpec, Description
 from cellhost.sandbox.base import Sandbox
+from cellhost.system.uninterrupted import uninterrupted
 
 
 class WorkerGroup:
-    """`on_described` hears what each later worker finds, which may differ from what the registry holds."""
+    """`sandbox` and `policy` are the owner's. `open_for` gives another scope's, or is None if all share the owner's.
 
-    def __init__(self, supervisor: Supervisor, sandbox: Sandbox, policy: Policy) -> None:
+    `on_described` hears what the owner's later workers find, which may differ from what the registry holds.
+    Another scope's workers have no say in that, since every scope reads the registry.
+    """
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        sandbox: Sandbox,
+        policy: Policy,
+        open_for: Callable[[Scope], tuple[Sandbox, Policy]] | None,
+    ) -> None:
         self.sandbox = sandbox
         self.policy = policy
-        self.on_described: Callable[[Description], None] = lambda description: None
+        self.on_described: Callable[[Description], None] = _ignore
         self._supervisor = supervisor
+        self._open_for = open_for
+        self._by_scope = {OWNER: self._new_workers(sandbox, policy, lambda found: self.on_described(found))}
         self._retired = False
-        self._queues: dict[str | None, CellQueue] = {}
-        """By class. That of None loaded the source."""
-        self._shared = SharedWorker(supervisor, sandbox, self._described) if sandbox.reentrant else None
 
     def describe(self, keep_worker: bool) -> Description:
-        """Load the source. The worker may stay for the first call, if it holds one cell and lacks no resources."""
-        if self._shared:
-            self._shared.worker = self.sandbox.start(None)
-            return self._shared.worker.describe()
-        queue, place = self._queue(None), Place()
-        place.since = monotonic()
-        try:
-            with self._supervisor.lock:
-                queue.add(place)
-            place.wait()
-            if keep_worker and _serves_calls(queue.description):
-                queue.spec = queue.description.cells[0]
-                self._queues[queue.spec.class_name] = queue
-            return queue.description
-        finally:
-            with self._supervisor.lock:
-                if not queue.spec:
-                    queue.retire()
-                queue.release(place)
+        """Load the source in the owner's scope. With `keep_worker`, that worker may stay for the first call."""
+        return self._by_scope[OWNER].describe(keep_worker)
 
     def runner(self, spec: CellSpec) -> Runner:
-        if self._shared:
-            return partial(SharedCall, self._shared, spec.class_name)
-        queue = self._queue(spec.class_name)
-        queue.spec = spec
-        return partial(ExclusiveCall, queue, spec.class_name)
+        """The way to a cell's workers in the scope of each call."""
+        return partial(self._route, spec, {OWNER: self._by_scope[OWNER].runner(spec)})
 
     def retire(self) -> None:
         """Take no more calls. Those already queued finish here."""
         with self._supervisor.lock:
-            if self._retired:
-                return
-            for queue in self._queues.values():
-                queue.retire()
-            if self._shared:
-                self._shared.retired = True
-            self._retired = True
-            if self._shared or type(self.sandbox).close is not Sandbox.close:
-                self._supervisor.clean_up(self._is_unused, self._close)
+            if not self._retired:
+                for workers in self._by_scope.values():
+                    workers.retire()
+                self._retired = True
 
-    def _queue(self, class_name: str | None) -> CellQueue:
-        with self._supervisor.lock:
-            if class_name not in self._queues:
-                queue = CellQueue(self._supervisor, self.sandbox, self.policy, self._described)
-                self._queues[class_name], queue.retired = queue, self._retired
-            return self._queues[class_name]
+    def _route(self, spec: CellSpec, runners: dict[Scope, Runner], call: Call) -> QueuedCall:
+        if (runner := runners.get(call.scope)) is None:
+            runner = runners[call.scope] = uninterrupted(lambda: self._workers_of(call.scope).runner(spec))
+        return runner(call)
 
-    def _described(self, description: Description) -> None:
-        self.on_described(description)
+    def _workers_of(self, scope: Scope) -> Workers:
+        """A hook opens the sandbox, so that is done under no lock, and another call may get there first."""
+        if self._open_for is None:
+            return self._by_scope[OWNER]
+        if scope not in self._by_scope:
+            opened = self._new_workers(*self._open_for(scope), _ignore)
+            with self._supervisor.lock:
+                if self._by_scope.setdefault(scope, opened) is not opened or self._retired:
+                    opened.retire()
+        return self._by_scope[scope]
 
-    def _is_unused(self) -> bool:
-        return not self._shared.users if self._shared else all(map(CellQueue.is_empty, self._queues.values()))
-
-    def _close(self) -> None:
-        try:
-            if self._shared and self._shared.worker:
-                self._shared.worker.stop()
-        finally:
-            self.sandbox.close()
+    def _new_workers(self, sandbox: Sandbox, policy: Policy, on_described: Callable[[Description], None]) -> Workers:
+        if sandbox.reentrant:
+            return SharedWorker(self._supervisor, sandbox, on_described)
+        return QueuedWorkers(self._supervisor, sandbox, policy, on_described)
 
 
-def _serves_calls(description: Description) -> bool:
-    return len(description.cells) == 1 and not (description.cells[0].resources or description.problems)
+def _ignore(description: Description) -> None:
+    pass

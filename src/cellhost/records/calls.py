@@ -16,6 +16,7 @@ from cellhost.records.plugins import PluginInfo
 from cellhost.records.policies import Grant
 from cellhost.records.requests import HostRequest
 from cellhost.records.results import Progress
+from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import ModelSettings, Settings
 from cellhost.records.sources import CellInfo, LoadError, RegistryChange, Source
@@ -90,6 +91,8 @@ class Call(Struct, kw_only=True, eq=False):
 
     host: HostApi
     tool: str
+    scope: Scope = OWNER
+    """Whose workers, folders and stores the call uses."""
     command: str = ""
     arguments: dict[str, Any] = {}
     """Coerced and checked, without the one that named the command."""

@@ -10,7 +10,7 @@ from cellhost.errors import CellhostError, SettingsError
 from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
 from cellhost.settings import trust
-from cellhost.settings.places import state_path
+from cellhost.settings.places import cells_folders, state_path
 from cellhost.system.display import quoted_lines
 from cellhost.system.files import contains, digest
 from cellhost.system.private_files import open_private, user_state_dir
@@ -68,8 +68,7 @@ class Authorship:
     def _is_open_to_cells(self, source: Source) -> bool:
         settings = self._settings()
         granted = (path for grant in settings.sandbox.grants.values() for path in grant.write)
-        writable = [settings.workspace_dir, settings.state_dir / "data"]
-        writable += [settings.home / os.path.expanduser(path) for path in granted]
+        writable = [*cells_folders(settings), *(settings.home / os.path.expanduser(path) for path in granted)]
         files = [os.path.realpath(os.path.join(source.root, file)) for file in source.files] if source.root else []
         return any(contains(folder, file) for folder in map(os.path.realpath, writable) for file in files)
 

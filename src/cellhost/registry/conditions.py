@@ -6,7 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cellhost.discovery.distributions import installed
+from cellhost.records.policies import Policy
+from cellhost.records.scopes import Scope
 from cellhost.records.settings import Settings
+from cellhost.records.sources import Source
 from cellhost.sandbox.policy import PolicyMaker
 from cellhost.settings.live import LiveSettings
 from cellhost.system.cache import Cache
@@ -50,6 +53,9 @@ class Conditions:
         )
         self.packages_stamp, self._current = environment.stamp, current
         self._news = self._news._replace(policies=True)
+
+    def policy_for(self, source: Source, owners: Policy, scope: Scope) -> Policy:
+        return self.policies.for_scope(source, owners, scope)
 
     def news(self) -> News:
         """Since this was last asked."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from time import monotonic
 from typing import Literal, NamedTuple, cast
 
@@ -14,6 +15,7 @@ from cellhost.plugins import Plugins
 from cellhost.pool.runners import WorkerGroup
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.policies import Grant, Policy
+from cellhost.records.scopes import Scope
 from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.records.specs import CellSpec, Description, Problem, Stage
 from cellhost.registry.building import Built, ToolBuilder
@@ -56,9 +58,11 @@ class SourceLoader:
         settings: LiveSettings,
         descriptions: Descriptions,
         remedy: Callable[[Source, Grant], Remedy | None],
+        policy_for: Callable[[Source, Policy, Scope], Policy],
     ) -> None:
         self._pacer = Pacer()
         self._remedy = remedy
+        self._policy_for = policy_for
         self._settings = settings
         self._plugins = plugins
         self._supervisor = supervisor
@@ -120,8 +124,9 @@ class SourceLoader:
         self._descriptions.keep(source, key, None if self._settings.secrets.found_in(described) else described)
 
     def _load(self, source: Source, policy: Policy, known: Described | None, keep_worker: bool, lease: float) -> Loaded:
+        open_for = None if source.sandbox else partial(self._open_for, source, policy)
         try:
-            workers = WorkerGroup(self._supervisor, self.open_sandbox(source, policy), policy)
+            workers = WorkerGroup(self._supervisor, self.open_sandbox(source, policy), policy, open_for)
         except Exception as error:
             return Loaded(source, policy, (self._error(source, "sandbox", error),))
         if known:
@@ -142,6 +147,10 @@ class SourceLoader:
         if description.problems and monotonic() - started >= policy.load_timeout:
             return _timed_out(loaded, starved=any(problem.starved for problem in description.problems))
         return loaded
+
+    def _open_for(self, source: Source, owners: Policy, scope: Scope) -> tuple[Sandbox, Policy]:
+        policy = self._policy_for(source, owners, scope)
+        return self.open_sandbox(source, policy), policy
 
     def _build(self, source: Source, workers: WorkerGroup, described: Described, errors: list[LoadError]) -> Loaded:
         tools, kept = [], {}

@@ -87,7 +87,9 @@ class Registry:
             self.authorship.is_by_model,
             inherited.loaded_cells() if inherited else [],
         )
-        self._loader = SourceLoader(plugins, supervisor, settings, descriptions, self.remedy)
+        self._loader = SourceLoader(
+            plugins, supervisor, settings, descriptions, self.remedy, self._conditions.policy_for
+        )
         self._announcer = Announcer(partial(plugins.notify, "cellhost_registry_changed", host=host), self.listeners)
         self._state = State(
             settings,

@@ -84,17 +84,17 @@ class Sandbox(ABC):
 
 def make_folders(policy: Policy) -> None:
     """Make the folders that a worker writes to. In a read-only home it goes without."""
+    with contextlib.suppress(OSError):  # This is first, since the private folders above it may hold the workspace too.
+        make_private_folder(policy.data_dir, for_cell=not policy.trusted)
     if not os.path.isdir(policy.workspace):
         with contextlib.suppress(OSError):
             os.makedirs(policy.workspace)
-    with contextlib.suppress(OSError):
-        make_private_folder(policy.data_dir, for_cell=not policy.trusted)
 
 
 def boot_message(source: Source, policy: Policy, key: str | None) -> Boot:
     return Boot(
         module=source.module,
-        class_name=key or source.class_name,
+        key=key or source.class_name,
         root=source.root,
         files=source.files,
         config=policy.config,

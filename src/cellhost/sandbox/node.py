@@ -59,14 +59,14 @@ class NodeWorker:
         asked = _decode_request(request)
         call = Call(
             host=cast(HostApi, None),  # It is far away, and a worker's end of a call never needs it.
-            tool=asked.class_name,
+            tool=asked.key,
             command=asked.command,
             arguments=asked.arguments,
             session_id=asked.session_id,
             platform_context=asked.platform_context,
             on_progress=on_progress,
         )
-        return self._worker.call(asked.class_name, call)
+        return self._worker.call(asked.key, call)
 
     def interrupt(self) -> bool:
         return self._worker.interrupt()

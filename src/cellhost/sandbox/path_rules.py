@@ -6,11 +6,12 @@ from functools import cached_property
 
 from cellhost.errors import CellhostError
 from cellhost.records.policies import Grant
+from cellhost.records.scopes import Scope
 from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
 from cellhost.records.variables import TRUST_REMEDY
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
-from cellhost.settings.places import lookups, protected_paths, state_path
+from cellhost.settings.places import cells_folders, data_parts, lookups, protected_paths, state_path
 from cellhost.system.environment import PACKAGE_DIR
 from cellhost.system.files import contains
 
@@ -33,9 +34,10 @@ class PathRules:
             self._state_folders[parts] = self._followed(*parts)
         return self._state_folders[parts]
 
-    def data_dir(self, kind: str, name: str) -> str:
-        folder = f"{self.state_folder('data', kind)}{os.sep}{name}"
-        return self._followed("data", kind, name) if os.path.islink(folder) else folder
+    def data_dir(self, scope: Scope, kind: str, name: str) -> str:
+        parts = data_parts(scope, kind)
+        folder = f"{self.state_folder(*parts)}{os.sep}{name}"
+        return self._followed(*parts, name) if os.path.islink(folder) else folder
 
     def _followed(self, *parts: str) -> str:
         """A link may move a part of the state, but not onto the rest of it, the workspace or anything else of ours."""
@@ -81,7 +83,7 @@ class PathRules:
     def open_to_cells(self) -> list[str]:
         granted = (path for grant in self._settings.sandbox.grants.values() for path in self._absolute(grant.write))
         safe = (path for path in map(os.path.realpath, granted) if self._fault_in_writing(path) is None)
-        return [self.workspace, os.path.join(self._state, "data"), *safe]
+        return [*cells_folders(self._settings), *safe]
 
     def _link_target(self, path: str) -> str | None:
         """A cell's folder may be a link, but never one into the host's state, or a stranger's out of the home."""

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from cellhost.errors import CellhostError
 from cellhost.records.policies import Grant, Policy
+from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
 from cellhost.sandbox.path_rules import PathRules, outside
 from cellhost.sandbox.planted_files import guarded_environment
 from cellhost.settings.grants import combined, command_line, in_words
-from cellhost.settings.places import state_path
+from cellhost.settings.places import log_parts, state_path, workspace_of
 from cellhost.settings.secrets import secrets_in, source_secrets
 from cellhost.system.environment import Environment
 from cellhost.system.files import digest
@@ -60,8 +61,7 @@ class PolicyMaker:
         grant = combined(grant, extra) if extra else grant
         listed = has_rights and settings.whitelists(source.name, source.in_components)
         trusted = not confined and (source.built_in or listed)
-        name = _escaped(source.state_name or source.origin)
-        data_dir = self._paths.data_dir(source.kind, name)
+        data_dir, log = self._data_and_log(source, OWNER)
         isolated = not trusted and source.sandbox is None
         write = self._paths.writable(grant if isolated else _NO_GRANT) if source.sandbox is None else ()
         if source.in_components:
@@ -96,7 +96,7 @@ class PolicyMaker:
             home=str(settings.home),
             workspace=self._paths.workspace,
             data_dir=data_dir,
-            log_file=os.path.join(self._paths.state_folder("logs", source.kind), f"{name}.log"),
+            log_file=log,
             config=variables.expand(config),
             limits=settings.limits,
             python_path=self._environment.python_path,
@@ -104,6 +104,13 @@ class PolicyMaker:
             secrets=tuple(secrets),
         )
         return _data_only(policy) if source.data_only else policy
+
+    def for_scope(self, source: Source, owners: Policy, scope: Scope) -> Policy:
+        """The rights that a revision was loaded with, but with a scope's own folders in place of the owner's."""
+        data_dir, log = self._data_and_log(source, scope)
+        moved = {owners.workspace: str(workspace_of(self._settings, scope)), owners.data_dir: data_dir}
+        write = tuple(moved.get(path, path) for path in owners.write)
+        return replace(owners, workspace=moved[owners.workspace], data_dir=data_dir, log_file=log, write=write)
 
     def remedy(self, source: Source, wanted: Grant, has_rights: bool, extra: Grant | None) -> Remedy | None:
         """What to do about a worker's claim that it was refused. None if the sandbox wasn't the cause."""
@@ -131,6 +138,11 @@ class PolicyMaker:
         self._paths.writable(grant)
         self._paths.granted_reads(grant, ())
 
+    def _data_and_log(self, source: Source, scope: Scope) -> tuple[str, str]:
+        name = _escaped(source.state_name or source.origin)
+        data_dir = self._paths.data_dir(scope, source.kind, name)
+        return data_dir, os.path.join(self._paths.state_folder(*log_parts(scope, source.kind)), f"{name}.log")
+
     @cached_property
     def _file_secrets(self) -> list[str]:
         return [secret for pair in self._settings.variables.from_file.items() for secret in secrets_in(*pair)]
@@ -153,7 +165,7 @@ def _packages_folder(requirements: tuple[str, ...]) -> str:
 
 
 def log_file(settings: Settings, kind: str, name: str) -> str:
-    return str(state_path(settings, "logs", kind) / f"{_escaped(name)}.log")
+    return str(state_path(settings, *log_parts(OWNER, kind)) / f"{_escaped(name)}.log")
 
 
 def _escaped(name: str) -> str:

@@ -43,10 +43,10 @@ class RemoteWorker(Worker):
     """Speaks the protocol. A subclass owns the process."""
 
     def __init__(
-        self, source: Source, policy: Policy, class_name: str | None, fds: tuple[int, int, int], folders: FolderCheck
+        self, source: Source, policy: Policy, key: str | None, fds: tuple[int, int, int], folders: FolderCheck
     ) -> None:
         """`fds` are those to read from and write to, and that of the worker's output."""
-        self._boot = boot_message(source, policy, class_name)
+        self._boot = boot_message(source, policy, key)
         self._limits = policy.limits
         self._channel = Channel(fds[0], fds[1], max(int(policy.limits.result_mb * MEGABYTE), _MAX_DESCRIPTION_BYTES))
         try:
@@ -89,11 +89,11 @@ class RemoteWorker(Worker):
             self._log.name = description.cells[0].name[:64]
         return description
 
-    def call(self, class_name: str, call: Call) -> Result:
+    def call(self, key: str, call: Call) -> Result:
         has_asked = False
         try:
             if self._sent is not call:
-                self._send(call, encode_request(class_name, call))
+                self._send(call, encode_request(key, call))
             self._sent = None
             while True:
                 kind, number, body = self._channel.receive()
@@ -116,9 +116,9 @@ class RemoteWorker(Worker):
         except (EOFError, OSError, *_GARBAGE) as error:
             self._lose(garbled=isinstance(error, _GARBAGE))
 
-    def answers_within(self, seconds: float, class_name: str, call: Call) -> bool:
+    def answers_within(self, seconds: float, key: str, call: Call) -> bool:
         """Send a small call, and say whether its whole answer has come. `call` then collects it."""
-        if not hasattr(select, "poll") or len(request := encode_request(class_name, call)) > _NEVER_BLOCKS_BYTES:
+        if not hasattr(select, "poll") or len(request := encode_request(key, call)) > _NEVER_BLOCKS_BYTES:
             return False
         self._send(call, request)
         poller = select.poll()
@@ -167,9 +167,9 @@ class RemoteWorker(Worker):
         raise CallError("crashed", f"The cell's worker {cause}", **told) from None
 
 
-def encode_request(class_name: str, call: Call) -> bytes:
+def encode_request(key: str, call: Call) -> bytes:
     """A `Request`, as a tuple. Checked arguments are plain data, but the context is the caller's own."""
-    request = (class_name, call.command, call.arguments, call.session_id, call.platform_context)
+    request = (key, call.command, call.arguments, call.session_id, call.platform_context)
     if call.platform_context:
         return to_json(request)
     try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from cellhost.records.calls import Call
+from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.settings import Settings
 from cellhost.settings.places import state_path
 from cellhost.system.files import digest
@@ -24,7 +25,8 @@ class SavedFiles:
     A session's go when it is deleted. Any others go a day after the last of them was saved, at the latest.
     """
 
-    def __init__(self, settings: Settings, session_id: str | None, run_id: str = "") -> None:
+    def __init__(self, settings: Settings, session_id: str | None, run_id: str = "", scope: Scope = OWNER) -> None:
+        self._scope = scope
         self._settings = settings
         self._has_session = bool(session_id)
         self._key = session_id or run_id
@@ -33,12 +35,13 @@ class SavedFiles:
     @classmethod
     def of(cls, call: Call) -> Self:
         """Those of the call's session. A run without a session has its own, and so has each other kind of caller."""
-        return cls(call.host.settings, call.session_id, call.parent.run_id if call.parent else Rights.of(call).identity)
+        run_id = call.parent.run_id if call.parent else Rights.of(call).identity
+        return cls(call.host.settings, call.session_id, run_id, call.scope)
 
     @property
     def folder(self) -> Path:
         above = ("results",) if self._has_session else ("results", _WITHOUT_SESSION)
-        return state_path(self._settings, *above, digest(self._key.encode(errors="surrogatepass")))
+        return state_path(self._settings, *above, digest(self._key.encode(errors="surrogatepass")), scope=self._scope)
 
     def save(self, name: str, data: bytes) -> Path:
         """Give the file's absolute path, which the `file` tool reads for this conversation alone."""

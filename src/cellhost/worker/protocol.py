@@ -27,7 +27,7 @@ class Boot(Struct, frozen=True, kw_only=True):
     """All that a worker needs to load a source. `files` maps a path under `root` to its bytes."""
 
     module: str
-    class_name: str | None
+    key: str | None
     root: str
     files: dict[str, bytes]
     config: dict[str, Any]
@@ -41,7 +41,7 @@ class Boot(Struct, frozen=True, kw_only=True):
 
 
 class Request(Struct, array_like=True):
-    class_name: str
+    key: str
     command: str
     arguments: dict[str, Any]
     session_id: str | None

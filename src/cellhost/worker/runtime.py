@@ -47,7 +47,7 @@ class Runtime:
 
     def load(self) -> Description:
         try:
-            classes = _cell_classes(self.importer.load(self._boot.module), self._boot.class_name)
+            classes = _cell_classes(self.importer.load(self._boot.module), self._boot.key)
         except (Exception, SystemExit) as error:
             return Description(problems=(self.explainer.problem("import", error),))
         specs: list[CellSpec] = []
@@ -66,9 +66,9 @@ class Runtime:
         limits = self._boot.limits
         token, limits_token = running.set(current), limits_in_force.set(limits)
         try:
-            commands = self._commands.get(request.class_name, {})
+            commands = self._commands.get(request.key, {})
             if request.command not in commands:
-                raise CommandNotFoundError(request.command, request.class_name, tuple(commands))
+                raise CommandNotFoundError(request.command, request.key, tuple(commands))
             value = self._settle(commands[request.command](request))
             return values.result_to_json(value if isinstance(value, dict) else {"result": value}, limits)
         except BaseException as error:

@@ -34,7 +34,7 @@ def warm_up(parameters: str) -> None:
     files = {"sample.py": (_CELL % parameters).encode()}
     boot = Boot(
         module=f"{PACKAGE}.sample",
-        class_name=None,
+        key=None,
         root="/warm-up",
         files=files,
         config={},
