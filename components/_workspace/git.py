@@ -1,5 +1,6 @@
 """Finds the files that decide which programs git runs in a repository. It never runs git."""
 
+import hashlib
 import os
 import re
 import stat
@@ -16,6 +17,7 @@ MARKERS = frozenset({"head", "commondir", "objects", "refs"})
 """The names, in lower case, by which git knows a folder of its own."""
 MAX_BYTES = 4 << 20
 
+_MAX_INDEX_BYTES = 64 << 20
 _MAX_LINKS = 40
 _HOOK = re.compile(
     r"(?:(?:pre|post|prepare|applypatch|commit|push|proc|reference|sendemail|fsmonitor|p4)-[\w-]+|update)(?:[./].*)?",
@@ -72,10 +74,17 @@ def target_of(pointer: str, content: bytes) -> str:
     return os.path.join(os.path.dirname(pointer), named)
 
 
-def content_of(path: str) -> bytes | None:
+def is_in_index(repository: str, content: bytes) -> bool:
+    """Whether a file with this content is tracked. Every version of the index spells out each blob's hash."""
+    git_dir = target_of(repository, pointer) if (pointer := content_of(repository)) else repository
+    index, blob = content_of(os.path.join(git_dir, "index"), _MAX_INDEX_BYTES), b"blob %d\0%s" % (len(content), content)
+    return any(hashlib.new(name, blob, usedforsecurity=False).digest() in (index or b"") for name in ("sha1", "sha256"))
+
+
+def content_of(path: str, max_bytes: int = MAX_BYTES) -> bytes | None:
     """None unless it is a regular file of modest size that we may read."""
     with suppress(OSError):
-        if stat.S_ISREG((status := os.lstat(path)).st_mode) and status.st_size <= MAX_BYTES:
+        if stat.S_ISREG((status := os.lstat(path)).st_mode) and status.st_size <= max_bytes:
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 return file.read(status.st_size)
     return None

@@ -3,17 +3,15 @@
 import math
 import shlex
 import time
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import closing
 from typing import Annotated
 
 from msgspec import Meta
 
-from cellhost import Approval, BaseCell, Call, CallError, Settings, Source, printable, shorten
+from cellhost import Approval, BaseCell, Call, CallError, Settings, printable, shorten
 
-from . import process
 from .git_guard import GitGuard
-from .job import Job, Result, Timeout
+from .job import SOURCE, Job, Result, Timeout
 from .jobs import Jobs
 
 _CHECK_SECONDS = 0.1
@@ -22,14 +20,12 @@ _CANCELLED = CallError("denied", "The call was cancelled.", cancelled=True).resu
 
 class Shell(BaseCell):
     """Runs shell commands in a sandbox. Each starts afresh in the workspace, with no input, and can write only there.
-    The user can allow more, such as the network, with `cellhost grant shell`. A command's children end with it."""
+    The user can allow more, such as the network, with `cellhost grant shell`. A command's children end with it.
+    It can't open the workspace's .env files."""
 
     def on_load(self) -> None:
         self._jobs = Jobs()
         self._guard = GitGuard(self.workspace, self.data_dir)
-        # The name brings `grants.shell`. The kind keeps a command out of this tool's own data folder.
-        files = {"process.py": Path(process.__file__).read_bytes()}
-        self._source = Source(name="shell", origin="shell-job", kind="job", module="components.process", files=files)
 
     def on_unload(self) -> None:
         self._jobs.close()
@@ -51,20 +47,19 @@ class Shell(BaseCell):
         if not (cmd.strip() if isinstance(cmd, str) else cmd):
             raise CallError("invalid_arguments", "`cmd` is empty. Give a command.")
         call = self.current_call()
-        with ExitStack() as on_failure:
-            sandbox = call.host.open_sandbox(self._source)
-            on_failure.callback(sandbox.close)
-            if not sandbox.confines:
-                question = f"Run this with no sandbox, and so with all of your rights?\n{printable(_line(cmd))}\n"
-                remedy = "The user can run it by hand, or set a sandbox.backend that confines."
-                call.require_approval(Approval(kind="command", question=question, remedy=remedy))
-            guard, limit = self._guard if sandbox.confines else None, _timeout(call, timeout, background)
-            job = Job(call, cmd, sandbox, guard, limit, background)
-            has_started = self._jobs.add(job, call.host.settings.sandbox.max_workers)
-            on_failure.pop_all()
+        with closing(call.host.open_sandbox(SOURCE)) as sandbox:
+            guard = self._guard if sandbox.confines else None
+        if not guard:
+            question = f"Run this with no sandbox, and so with all of your rights?\n{printable(_line(cmd))}\n"
+            remedy = "The user can run it by hand, or set a sandbox.backend that confines."
+            call.require_approval(Approval(kind="command", question=question, remedy=remedy))
+        job = Job(call, cmd, guard, _timeout(call, timeout, background), background)
+        max_running = call.host.settings.sandbox.max_workers
         if background:
-            return {"success": True, "task_id": job.id, "running": True} | ({} if has_started else {"queued": True})
+            queued = {} if self._jobs.add(job, max_running) else {"queued": True}
+            return {"success": True, "task_id": job.id, "running": True} | queued
         try:
+            self._jobs.add(job, max_running)
             self._wait(job)
         finally:
             self._jobs.end(job, _CANCELLED)
@@ -104,7 +99,7 @@ class Shell(BaseCell):
         while not call.cancellation.cancelled and (left := deadline - time.monotonic()) > 0:
             if job.done.wait(min(left, _CHECK_SECONDS)):
                 return
-            if self.cell_name not in call.host.cells():  # The host is closing, and `on_unload` waits for this call.
+            if not call.host.cell(call.tool):  # The host is closing, and `on_unload` waits for this call.
                 self._jobs.close()
             if not job.is_background and self._jobs.is_stuck(job):
                 message = "Background commands fill sandbox.max_workers, so this one wasn't run. Wait, or kill one."

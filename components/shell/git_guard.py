@@ -89,7 +89,7 @@ class Watch:
                 self._store()
             fcntl.flock(shared, fcntl.LOCK_SH)
         self._undone_before = len(self._record.undone)
-        self.env_files = survey.env_files
+        self.found = survey
 
     def check_if_due(self) -> None:
         """An editor runs git every few seconds, so a change can't wait for the end of a long command."""

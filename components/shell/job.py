@@ -1,28 +1,34 @@
-"""The host's side of one shell command: its worker, and all that it has printed."""
+"""The host's side of one shell command: its program, and all that it has printed."""
 
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from cellhost import Call, CallError, CellhostError, Progress, Sandbox, Worker
+from cellhost import Call, CallError, Program, Progress, Source
 from cellhost.toolkit.rights import Rights
 from cellhost.toolkit.saved_files import SavedFiles
 
 from .env_secrets import secrets_within_reach
 from .git_guard import GitGuard, Watch
+from .hidden_files import files_to_hide, note_on_hidden, with_git_ignoring
 from .output import Output
-from .process import BATCH_CHARACTERS, Chunk, ShellProcess
 from .screen import Excerpt, without_controls
+from .streams import Chunk, batches
+from .survey import Survey
 
 Result = dict[str, Any]
 
-_MAX_LINE = 64 * BATCH_CHARACTERS
+SOURCE = Source(name="shell", origin="shell-job", kind="job")
+"""The name brings `grants.shell`. The kind keeps a command out of this tool's own data folder."""
+
+_SHELL = ["/bin/sh", "-c", 'command -v bash > /dev/null && exec bash -c "$0"; exec /bin/sh -c "$0"']
+"""Runs a line. Only inside the sandbox is it known whether there is a bash."""
+_CANT_START = (126, 127)
 _MONITOR_SECONDS = 1.0
 _MAX_UNDONE = 20
 _GIT_NOTE = (
@@ -38,35 +44,26 @@ class Timeout(NamedTuple):
 
 class Job:
     def __init__(
-        self,
-        caller: Call,
-        cmd: str | list[str],
-        sandbox: Sandbox,
-        guard: GitGuard | None,
-        timeout: Timeout | None,
-        is_background: bool,
+        self, caller: Call, cmd: str | list[str], guard: GitGuard | None, timeout: Timeout | None, is_background: bool
     ) -> None:
+        """`guard` is None for a command that a person has allowed to run unconfined."""
         self.id = f"job-{os.urandom(4).hex()}"
         self.session_id = caller.session_id
         self.rights = Rights.of(caller)
         self.cmd = cmd
         self.is_background = is_background
         self.done = threading.Event()
-        settings, saved = caller.host.settings, SavedFiles.of(caller)
-        arguments = {"cmd": cmd, "max_characters": int(settings.limits.result_mb * (1 << 20))}
-        self._call = Call(host=caller.host, tool="shell", command="run", arguments=arguments, on_progress=self._hear)
-        self._settings = settings
+        saved = SavedFiles.of(caller)
+        self._host = caller.host
         self._report: Callable[[Progress], object] | None = None if is_background else caller.report
-        self._sandbox = sandbox
         self._guard = guard
         self._timeout = timeout
         self._lock = threading.Lock()
         self._outputs = [
             Output(name, f"{self.id}-{name}.txt", saved, caller.host.secrets.mask) for name in ("output", "stderr")
         ]
-        self._line: list[str] = []
-        self._line_length = 0
-        self._worker: Worker | None = None
+        self._program: Program | None = None
+        self._hidden: tuple[str, ...] = ()
         self._watch: Watch | None = None
         self._ending: Result | None = None
         self._started: float | None = None
@@ -76,9 +73,8 @@ class Job:
         """Return once the command and all that it started have ended. Whoever queued it then sets `done`."""
         self._started = time.monotonic()
         try:
-            with closing(self._sandbox):
-                if not self._ending:
-                    self._work()
+            if not self._ending:
+                self._work()
         except Exception as error:
             self.end((error if isinstance(error, CallError) else CallError("crashed", str(error))).result)
         finally:
@@ -89,8 +85,8 @@ class Job:
         """Kill the command and its children. The first reason given is the one that counts."""
         with self._lock:
             self._ending = self._ending or ending
-            if self._worker:
-                self._worker.kill()
+            if self._program:
+                self._program.kill()
 
     def status(self) -> Result:
         running, now = not self.done.is_set(), time.monotonic()
@@ -115,39 +111,57 @@ class Job:
             more = [f"And {len(undone) - _MAX_UNDONE} more."] * (len(undone) > _MAX_UNDONE)
             result["undone"] = undone[:_MAX_UNDONE] + more
             notes.append(_GIT_NOTE)
+        told = f"{self.cmd} {result['output']} {result.get('stderr', '')}"
+        if self._hidden and (result["exit_code"] or any(os.path.basename(path) in told for path in self._hidden)):
+            notes.append(note_on_hidden(self._hidden))
         result |= {"note": " ".join(notes)} if notes else {}
         return result if result["running"] else result | (self._ending or {})
 
     def _work(self) -> None:
-        """The worker has stopped before the guard makes its last check."""
-        with ExitStack() as guarded, ExitStack() as working:
-            worker = self._sandbox.start(ShellProcess.__name__)
-            working.callback(self._stop, worker)
-            with self._lock:
-                if self._ending:
-                    return
-                self._worker = worker
-            threads = working.enter_context(ThreadPoolExecutor(2, "cellhost-shell"))
-            working.callback((over := threading.Event()).set)
-            threads.submit(self._monitor, over)
-            description = threads.submit(worker.describe)  # It loads while the guard looks at the workspace.
-            self._watch = guarded.enter_context(self._guard.watching()) if self._guard else None
+        """The command has ended before the guard makes its last check."""
+        with ExitStack() as last_to_first:
+            self._watch = last_to_first.enter_context(self._guard.watching()) if self._guard else None
             self._hide_secrets()
-            if problems := description.result().problems:
-                raise CellhostError(f"The sandbox can't run commands: {problems[0].message}")
-            code = msgspec.convert(worker.call(ShellProcess.__name__, self._call).get("exit_code"), int)
-            cause = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
-            failure = CallError("exception", f"The command {cause}.").result if code else {}
-            self.end(failure | {"exit_code": code})
+            sandbox = self._host.open_sandbox(replace(SOURCE, hidden=self._hidden))
+            last_to_first.enter_context(closing(sandbox))
+            if self._guard and not sandbox.confines:
+                raise CallError("denied", "The sandbox has stopped confining, so the command wasn't run.")
+            if not self._ending:
+                command = [*_SHELL, self.cmd] if isinstance(self.cmd, str) else self.cmd
+                program = sandbox.start_program(with_git_ignoring(self._hidden, command))
+                self._follow(last_to_first.enter_context(program))
 
-    def _stop(self, worker: Worker) -> None:
-        with self._lock:
-            self._worker = None
-        worker.kill()
-        worker.stop()
+    def _follow(self, program: Program) -> None:
+        program.stdin.close()
+        monitor = threading.Thread(target=self._monitor, args=[over := threading.Event()], name="cellhost-shell")
+        monitor.start()
+        try:
+            with self._lock:
+                self._program = program
+            for chunks in batches(program, int(self._host.settings.limits.result_mb * (1 << 20)), lambda: self._ending):
+                self._show(chunks)
+            if (code := program.wait(0)) is not None:
+                self.end(self._outcome(code, program.failure))
+        finally:
+            with self._lock:
+                self._program = None
+            over.set()
+            monitor.join()
+
+    def _outcome(self, code: int, failure: str) -> Result:
+        if failure:
+            return CallError("crashed", f"The command was stopped. {failure}").result
+        message = (
+            f"The command exited with status {code}." if code >= 0 else f"The command was killed by signal {-code}."
+        )
+        if code in _CANT_START and not isinstance(self.cmd, str):
+            message += " A list is one program and its arguments: a shell line is a string."
+        return (CallError("exception", message).result if code else {}) | {"exit_code": code}
 
     def _hide_secrets(self) -> None:
-        secrets = secrets_within_reach(self._settings, self._watch.env_files if self._watch else ())
+        settings, found = self._host.settings, self._watch.found if self._watch else Survey([], [])
+        self._hidden = files_to_hide(settings, found)
+        secrets = secrets_within_reach(settings, found.env_files)
         for output in self._outputs:
             output.hide(secrets)
 
@@ -159,17 +173,6 @@ class Job:
                 return self.end(CallError("timeout", message, timed_out=True).result)
             if self._watch:
                 self._watch.check_if_due()
-
-    def _hear(self, progress: Progress) -> None:
-        self._line.append(progress.message)
-        self._line_length += len(progress.message) + 1
-        if not progress.message.endswith("\n") and self._line_length < _MAX_LINE:
-            return
-        line, self._line, self._line_length = "".join(self._line), [], 0
-        try:
-            self._show(msgspec.json.decode(line, type=tuple[Chunk, Chunk]))
-        except msgspec.DecodeError:
-            self.end(CallError("crashed", "The command's worker garbled its output, and was stopped.").result)
 
     def _show(self, chunks: Iterable[Chunk], *, is_last: bool = False) -> None:
         news = Excerpt()

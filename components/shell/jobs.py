@@ -20,37 +20,43 @@ class Jobs:
         self._running: set[Job] = set()
         self._waiting: deque[Job] = deque()
         self._finished: deque[Job] = deque()
+        self._max_running = 0
         self._closed = False
 
     def add(self, job: Job, max_running: int) -> bool:
-        """Start a job, or queue it. Says whether it has started."""
+        """Queue a job, and say whether it starts at once.
+
+        A thread takes its job from the queue, so that Ctrl-C at any line here leaves a job that `end` can find.
+        """
         with self._lock:
             if self._closed:
                 raise CallError("denied", "The host is closing.")
-            if has_room := len(self._running) < max_running:
-                threading.Thread(target=self._serve, args=[job], name="cellhost-shell", daemon=True).start()
-                self._running.add(job)
-            else:
-                self._waiting.append(job)
+            self._max_running = max_running
+            self._waiting.append(job)
             self._jobs[job.id] = job
-            return has_room
+            has_room = len(self._running) + len(self._waiting) <= max_running
+        if has_room:
+            threading.Thread(target=self._serve, name="cellhost-shell", daemon=True).start()
+        return has_room
 
     def is_stuck(self, job: Job) -> bool:
         """Whether it waits for background jobs alone, which may never end."""
         with self._lock:
-            return job in self._waiting and all(other.is_background for other in self._running)
+            return job in self._waiting and sum(other.is_background for other in self._running) >= self._max_running
 
     def end(self, job: Job, ending: Result) -> None:
         """Return once it has ended. One that was waiting never runs."""
         job.end(ending)
         with self._lock:
+            was_added = job.id in self._jobs
             if was_waiting := job in self._waiting:
                 self._waiting.remove(job)
         if was_waiting:
             job.run()
             with self._lock:
                 self._finish(job)
-        job.done.wait()
+        elif was_added:
+            job.done.wait()
 
     def of(self, caller: Call) -> dict[str, Job]:
         rights = Rights.of(caller)
@@ -68,20 +74,25 @@ class Jobs:
         for job in jobs:
             self.end(job, ending)
 
-    def _serve(self, job: Job | None) -> None:
-        while job:
+    def _serve(self) -> None:
+        while job := self._take():
             job.run()
             with self._lock:
                 self._running.remove(job)
                 self._finish(job)
-                if job := self._waiting.popleft() if self._waiting else None:
-                    self._running.add(job)
+
+    def _take(self) -> Job | None:
+        with self._lock:
+            if not self._waiting or len(self._running) >= self._max_running:
+                return None
+            self._running.add(job := self._waiting.popleft())
+            return job
 
     def _finish(self, job: Job) -> None:
         if job.is_background:
             self._finished.append(job)
         else:
-            del self._jobs[job.id]
+            self._jobs.pop(job.id, None)
         if len(self._finished) > _KEPT_FINISHED:
             del self._jobs[self._finished.popleft().id]
         job.done.set()

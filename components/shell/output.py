@@ -7,8 +7,8 @@ from cellhost import CellhostError
 from cellhost.toolkit.redaction import Redactor
 from cellhost.toolkit.saved_files import SavedFiles
 
-from .process import Chunk
 from .screen import Excerpt, Screen
+from .streams import Chunk
 
 _HELD_CHARACTERS = 4096
 _UNSAVED_CHARACTERS = 1 << 20

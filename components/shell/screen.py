@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from .process import TAIL_CHARACTERS
+from .streams import TAIL_CHARACTERS
 
 HEAD_CHARACTERS = 4_000
 

@@ -3,12 +3,13 @@
 import os
 import stat
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from .._workspace import git
 from .._workspace.env_files import is_env_file
 
+_READ_AND_ENTER = stat.S_IRUSR | stat.S_IXUSR
 _SETTLE_NS = 2_000_000_000
 """A file system's clock may be this coarse, so a folder that is newer can change again with no sign."""
 
@@ -31,6 +32,10 @@ class Surveyor:
 
     def survey(self) -> Survey:
         """A repository around the workspace counts too, since its hooks may lie inside."""
+        with ExitStack() as afterwards:
+            return self._survey(afterwards)
+
+    def _survey(self, afterwards: ExitStack) -> Survey:
         survey, folder = Survey([], []), self._workspace
         while folder != (folder := os.path.dirname(folder)):
             survey.repositories.extend(filter(os.path.lexists, [os.path.join(folder, ".git")]))
@@ -47,6 +52,9 @@ class Surveyor:
                     continue
                 if status.st_mode & (stat.S_IRUSR | stat.S_IXUSR) == stat.S_IXUSR:  # Git could go where we can't see.
                     open_up(folder, stat.S_IRUSR)
+                elif not status.st_mode & stat.S_IXUSR and os.geteuid():  # A command can open what another has closed.
+                    open_up(folder, _READ_AND_ENTER)
+                    afterwards.callback(_change_mode, folder, 0, _READ_AND_ENTER & ~status.st_mode)
                 listing = _listed(folder, stamp if status.st_ctime_ns < settled else None)
             listings[folder] = listing
             pending += listing.subfolders
@@ -58,12 +66,17 @@ class Surveyor:
 
 
 def open_up(folder: str, rights: int) -> None:
-    """Give its owner back some rights to a folder. If a link has taken its place, nothing changes."""
+    """Give its owner back some rights to a folder."""
+    _change_mode(folder, rights, 0)
+
+
+def _change_mode(folder: str, added: int, removed: int) -> None:
+    """If a link has taken the folder's place, nothing changes."""
     with suppress(OSError, AttributeError):
         descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             if os.readlink(pinned := f"/proc/self/fd/{descriptor}") == folder:
-                os.chmod(pinned, stat.S_IMODE(os.fstat(descriptor).st_mode) | rights)
+                os.chmod(pinned, stat.S_IMODE(os.fstat(descriptor).st_mode) & ~removed | added)
         finally:
             os.close(descriptor)
 

@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from cellhost.sandbox.command import CommandSandbox as CommandSandbox
     from cellhost.sandbox.log import CellLog as CellLog
     from cellhost.sandbox.node import NodeWorker as NodeWorker
+    from cellhost.sandbox.program import Program as Program
     from cellhost.system.display import printable as printable
     from cellhost.system.private_files import make_private_folder as make_private_folder
     from cellhost.system.private_files import private_lock as private_lock
@@ -82,6 +83,7 @@ _EXPORTS = {
     "sandbox.command": ["CommandSandbox"],
     "sandbox.log": ["CellLog"],
     "sandbox.node": ["NodeWorker"],
+    "sandbox.program": ["Program"],
     "system.display": ["printable"],
     "system.private_files": ["make_private_folder", "private_lock"],
     "worker.linux.filters": ["syscall_filter"],

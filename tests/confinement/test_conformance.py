@@ -2,16 +2,11 @@
 
 import json
 import os
-import shutil
-import stat
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from cellhost.testing.conformance import CHECKS, FLOOD_CHECKS, Bench
-from support.confine import OLDER_ABIS
+from support.confine import OLDER_ABIS, as_ordinary_user, under_filter
 
 
 @pytest.fixture(scope="module", params=["", *(f"support.confine:Abi{abi}" for abi in OLDER_ABIS)])
@@ -65,18 +60,6 @@ def test_doctor_names_a_backend_that_no_plugin_gives(home):
     assert "No plugin gave a sandbox for the backend 'moat'" in finished.stdout
 
 
-def under_filter(refused, *arguments):
-    """Run Python with some system calls missing, as on a kernel or in a container that lacks them."""
-    code = f"""
-import errno, os, sys
-from cellhost.worker.linux import kernel, seccomp
-kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
-seccomp.install(seccomp.assemble({{name: [((), seccomp.fail(errno.ENOSYS))] for name in {refused!r}}}))
-os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
-"""
-    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, input="")
-
-
 def test_without_landlock_doctor_says_what_to_choose_and_no_cell_runs(home):
     home.cell("echo", "def _cmd_say(self): return 1", header=f"open({str(home.path / 'ran')!r}, 'w')")
     command = ("-m", "cellhost", "--home", str(home.path))
@@ -107,34 +90,7 @@ print(os.geteuid(), len(CHECKS))
 """
 
 
-def within_anyones_reach(paths):
-    """A command prefix under which these paths show, though they lie in a folder that only its owner may enter.
-
-    Such a folder is replaced by an empty one in a private mount namespace, so nothing else of it shows.
-    """
-    shut, shown = set(), []
-    for path in sorted({Path(path).resolve() for path in paths if os.path.exists(path)}):
-        if closed := [folder for folder in path.parents if not folder.stat().st_mode & stat.S_IXOTH]:
-            shut.add(closed[-1])
-            shown += ["--dir", path, "--ro-bind", path, path]
-    if not shut:
-        return []
-    covers = [word for folder in shut for word in ("--tmpfs", folder)]
-    prefix = ["bwrap", "--dev-bind", "/", "/", *covers, *shown, "--cap-add", "ALL"]
-    if not shutil.which("bwrap") or subprocess.run([*prefix, "true"]).returncode:
-        pytest.skip("an ordinary user can't reach this Python, and bwrap isn't there to show it")
-    return prefix
-
-
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
 def test_the_policy_holds_for_an_ordinary_user():
-    prefix = within_anyones_reach([sys.prefix, sys.base_prefix, *filter(None, sys.path)])
-    become = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "--inh-caps=-all"]
-    finished = subprocess.run(
-        [*prefix, *become, sys.executable, "-c", ALL_CHECKS],
-        env={"PATH": os.defpath, "HOME": "/nonexistent"},
-        cwd="/",
-        capture_output=True,
-        text=True,
-    )
+    finished = as_ordinary_user("-c", ALL_CHECKS)
     assert finished.stdout == f"54321 {len(CHECKS)}\n", finished.stderr

@@ -1,8 +1,17 @@
-"""Fork servers that use no more of Landlock than an older kernel has, and a cell that runs what it is sent."""
+"""Older kernels, missing system calls and an ordinary user to test with, and a cell that runs what it is sent."""
 
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from pathlib import Path
 from textwrap import dedent
 
+import pytest
+
 from cellhost.sandbox.forked import ForkServer
+from support import ROOT
 
 OLDER_ABIS = (1, 3, 6)
 
@@ -39,3 +48,42 @@ def run(host, code, cell="runner"):
     result = host.call(cell, {"code": PRELUDE + dedent(code)})
     assert "value" in result, result
     return result["value"]
+
+
+def under_filter(refused, *arguments):
+    """Run Python with some system calls missing, as on a kernel or in a container that lacks them."""
+    code = f"""
+import errno, os, sys
+from cellhost.worker.linux import kernel, seccomp
+kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
+seccomp.install(seccomp.assemble({{name: [((), seccomp.fail(errno.ENOSYS))] for name in {refused!r}}}))
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+"""
+    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, input="")
+
+
+def _within_anyones_reach(paths):
+    """A command prefix under which these paths show, though they lie in a folder that only its owner may enter.
+
+    Such a folder is replaced by an empty one in a private mount namespace, so nothing else of it shows.
+    """
+    shut, shown = set(), []
+    for path in sorted({Path(path).resolve() for path in paths if os.path.exists(path)}):
+        if closed := [folder for folder in path.parents if not folder.stat().st_mode & stat.S_IXOTH]:
+            shut.add(closed[-1])
+            shown += ["--dir", path, "--ro-bind", path, path]
+    if not shut:
+        return []
+    covers = [word for folder in shut for word in ("--tmpfs", folder)]
+    prefix = ["bwrap", "--dev-bind", "/", "/", *covers, *shown, "--cap-add", "ALL"]
+    if not shutil.which("bwrap") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("an ordinary user can't reach this Python, and bwrap isn't there to show it")
+    return prefix
+
+
+def as_ordinary_user(*arguments):
+    """For root: run Python as the user 54321."""
+    prefix = _within_anyones_reach([ROOT, sys.prefix, sys.base_prefix, *filter(None, sys.path)])
+    become = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "--inh-caps=-all"]
+    command, env = [*prefix, *become, sys.executable, *arguments], {"PATH": os.defpath, "HOME": "/nonexistent"}
+    return subprocess.run(command, env=env, cwd="/", capture_output=True, text=True)

@@ -1,5 +1,6 @@
 import fcntl
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -41,6 +42,22 @@ def test_a_command_runs_in_the_workspace_with_no_approval(home):
     assert "a shell line is a string" in run(host, ["ls -l"])["error"]
     assert run(host, [])["error_type"] == "invalid_arguments"
     assert host.call("shell", {"command": "list"})["count"] == 0
+
+
+def test_a_command_has_real_pipes_and_its_own_ending(home):
+    host = home.host()
+    assert run(host, "echo a > /dev/stdout; echo b > >(sleep 0.02; cat); yes | head -1 >&2")["output"] == "a\nb\n"
+    assert run(host, "exec >&- 2>&-; sleep 0.1; exit 4")["exit_code"] == 4
+    assert [run(host, f"kill -{number} $$")["exit_code"] for number in (2, 9, 13)] == [-2, -9, -13]
+    assert run(host, ["setsid", "sh", "-c", "sleep 0.3; echo waited"])["output"] == "waited\n"
+    assert "null byte" in run(host, "echo \0")["stderr"]
+
+
+def test_a_command_that_takes_too_much_memory_is_told_so(home):
+    home.settings("sandbox: {grants: {shell: {memory_mb: 100}}}")
+    hog = f"{sys.executable} -c 'import time; held = b\"x\" * (60 << 20); time.sleep(100)'"
+    result = run(home.host(), f"{hog} & {hog} & wait")
+    assert (result["error_type"], "100 MB (memory_mb)" in result["error"]) == ("crashed", True)
 
 
 def test_a_command_is_confined_and_takes_its_grants(home, tmp_path, monkeypatch):
@@ -124,6 +141,26 @@ def test_background_jobs_are_limited_and_end_with_the_host(home):
     wait_until(lambda: child_is_gone(home))
 
 
+@pytest.mark.parametrize("has_started", [False, True])
+def test_an_interrupt_as_its_thread_starts_leaves_no_command_behind(home, monkeypatch, has_started):
+    home.settings("sandbox: {max_workers: 1}")
+    host, start = home.host(), threading.Thread.start
+
+    def interrupted(thread):
+        is_the_one = thread.name == "cellhost-shell" and threading.current_thread() is threading.main_thread()
+        if has_started or not is_the_one:
+            start(thread)
+        if is_the_one:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            run(host, "sleep 100")
+    assert host.call("shell", {"command": "list"})["tasks"] == []
+    assert run(host, "echo next")["output"] == "next\n"
+
+
 def test_users_without_a_session_dont_share_their_jobs(home):
     host = home.host()
     task_id = run(host, "echo private", {"platform_context": {"user_id": 1}}, background=True)["task_id"]
@@ -200,6 +237,7 @@ def test_redraws_leave_their_last_frame(home):
 
 def test_keys_from_an_env_file_are_masked_in_all_output(home):
     home.write("workspace/api/.env", "DEBUG=true\nexport API_KEY='k3y-0f-the-user'\nDB=postgres://me:pa55word@db/x\n")
+    home.settings("sandbox: {grants: {shell: {read: [workspace/api/.env]}}}")
     heard = []
     line = "cat api/.env; printf k3y-0f-; sleep 0.2; echo the-user; seq 9000"
     result = run(home.host(), line, {"on_progress": heard.append})

@@ -15,6 +15,12 @@ def test_conforms(bench, check):
     check(bench)
 
 
+def test_shell_runs_in_the_jail_and_cannot_open_an_env_file(bench):
+    (bench.workspace / ".env").write_text("PIN=1234\n")
+    result = bench.host.call("shell", {"command": "run", "cmd": "cat /proc/1/comm .env"})
+    assert (result["output"], result["stderr"]) == ("bwrap\n", "cat: .env: Permission denied\n")
+
+
 def test_without_bwrap_no_cell_runs_and_the_error_says_what_to_install(tmp_path, monkeypatch):
     (tmp_path / "settings.yaml").write_text("sandbox: {backend: bubblewrap}")
     (tmp_path / "components").mkdir()

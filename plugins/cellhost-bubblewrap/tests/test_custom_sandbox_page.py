@@ -23,6 +23,12 @@ def test_the_first_sandbox_runs_a_cell(tmp_path):
     assert hashlib.md5(Path("/etc/passwd").read_bytes()).hexdigest() in printed
 
 
+def test_the_last_example_runs_a_program(tmp_path):
+    (tmp_path / "my-home").mkdir()
+    printed = subprocess.check_output([sys.executable, "-c", blocks("python")[-1]], cwd=tmp_path, text=True)
+    assert printed == "b'a\\nb\\n' 0\n"
+
+
 def test_the_page_prints_the_plugin_as_it_is():
     assert blocks("python")[1] == (PLUGIN / "src/cellhost_bubblewrap/__init__.py").read_text()
     assert blocks("toml")[0] in (PLUGIN / "pyproject.toml").read_text()

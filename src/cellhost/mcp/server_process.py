@@ -1,51 +1,33 @@
-"""Runs a server on stdio. Unlike the SDK's transport, this bounds a line and keeps the pipes from the host's forks."""
+"""Speaks to a server on stdio. Unlike the SDK's transport, this takes any `Program`, and bounds a line."""
 
 import contextlib
 import logging
 import os
-import subprocess
 from collections.abc import AsyncIterator
 from typing import Any
 
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp import types
-from mcp.client.stdio import StdioServerParameters, get_default_environment
 from mcp.shared.message import SessionMessage
 
-from cellhost.errors import CellhostError
 from cellhost.mcp import TOO_LARGE
 from cellhost.mcp.lines import LinePipes, Overlong, id_of
 from cellhost.records.policies import MEGABYTE
 from cellhost.sandbox.log import CellLog
-from cellhost.system.process_group import ProcessGroup
+from cellhost.sandbox.program import Program
 
-_GRACE_SECONDS = 2
-_EXIT_SECONDS = 2 * _GRACE_SECONDS + 1
+GRACE_SECONDS = 2
+
+_EXIT_SECONDS = 2 * GRACE_SECONDS + 1
 _POLL_SECONDS = 0.01
 _LOGGED_BYTES = 1 << 16
 
 
 @contextlib.asynccontextmanager
-async def run_server(server: StdioServerParameters, errors: int, log: CellLog, limit: int) -> AsyncIterator[Any]:
-    """Give the streams that the SDK's client takes. `errors` is for the server's stderr."""
-    try:
-        group = ProcessGroup(
-            [server.command, *server.args],
-            grace=_GRACE_SECONDS,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            env=get_default_environment() | (server.env or {}),
-            cwd=server.cwd,
-            bufsize=0,
-        )
-    except OSError as error:
-        raise CellhostError(f"Can't run {server.command!r}: {error.strerror}.") from None
-    to_server, from_server = group.process.stdin, group.process.stdout
-    assert to_server
-    assert from_server
-    ends = from_server.fileno(), to_server.fileno()
+async def streams_of(server: Program, log: CellLog, limit: int) -> AsyncIterator[Any]:
+    """Give the streams that the SDK's client takes, and afterwards give the server time to end."""
+    ends = server.stdout.fileno(), server.stdin.fileno()
     try:
         for end in ends:
             os.set_blocking(end, False)
@@ -59,11 +41,10 @@ async def run_server(server: StdioServerParameters, errors: int, log: CellLog, l
                 yield incoming, outgoing
                 tasks.cancel_scope.cancel()
     finally:
-        with from_server, anyio.move_on_after(_EXIT_SECONDS, shield=True):
-            to_server.close()
-            group.let_go()
-            while group.wait(0) is None:
-                from_server.read(MEGABYTE)  # A server that is stuck writing would never see its input end.
+        with anyio.move_on_after(_EXIT_SECONDS, shield=True):
+            server.let_go()
+            while server.wait(0) is None:
+                server.stdout.read(MEGABYTE)  # A server that is stuck writing would never see its input end.
                 await anyio.sleep(_POLL_SECONDS)
 
 

@@ -10,19 +10,20 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import MCPError, types
-from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from cellhost.errors import CellhostError, shorten
 from cellhost.mcp import TOO_LARGE
 from cellhost.mcp.lines import largest_message
-from cellhost.mcp.server_process import run_server
+from cellhost.mcp.server_process import GRACE_SECONDS, streams_of
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import McpServerSettings, Settings
 from cellhost.records.variables import REFERENCE
 from cellhost.sandbox.log import WorkerLog
 from cellhost.sandbox.policy import log_file
+from cellhost.sandbox.program import ChildProgram, Program
 from cellhost.settings.secrets import secrets_of
 from cellhost.system import forks
 
@@ -91,21 +92,34 @@ class Transport:
         if not shutil.which(settings.home / program if os.sep in program else program, path=environment.get("PATH")):
             split = " Put its arguments in `args`." if " " in program and shutil.which(program.split(" ")[0]) else ""
             raise CellhostError(f"Can't run {self._config.command!r}: there is no such executable file.{split}")
-        server = StdioServerParameters(
-            command=program, args=expand(self._config.args), env=environment, cwd=settings.home
-        )
-        with forks.postponed:
+        arguments = expand(self._config.args)
+        if sys.platform == "win32":  # It has no forks or process groups, and the SDK uses a job object.
             reading, writing = os.pipe()
-            forks.withhold(reading, writing)
-        self._log = WorkerLog(self._name, log_file(settings, "mcp", self._name), reading, secrets_of(settings))
-        with open(writing, "w") as errors:
-            if sys.platform == "win32":  # It has no forks or process groups, and the SDK uses a job object.
-                process = stdio_client(server, errors)
-            else:
-                process = run_server(server, writing, self._log, largest_message(settings.limits.result_mb))
-            async with process as streams:
-                errors.close()
-                yield streams
+            self._keep_log(reading, settings)
+            parameters = StdioServerParameters(command=program, args=arguments, env=environment, cwd=settings.home)
+            with open(writing, "w") as errors:
+                async with stdio_client(parameters, errors) as streams:
+                    errors.close()
+                    yield streams
+        else:
+            with self._start([program, *arguments], environment, settings) as server:
+                with forks.postponed:
+                    forks.withhold(reading := os.dup(server.stderr.fileno()))
+                log = self._keep_log(reading, settings)
+                async with streams_of(server, log, largest_message(settings.limits.result_mb)) as streams:
+                    yield streams
+
+    def _start(self, command: list[str], environment: dict[str, str], settings: Settings) -> Program:
+        """A server has no policy, and so runs with the user's rights."""
+        environment = get_default_environment() | environment
+        try:
+            return ChildProgram(command, grace=GRACE_SECONDS, env=environment, cwd=settings.home)
+        except OSError as error:
+            raise CellhostError(f"Can't run {command[0]!r}: {error.strerror}.") from None
+
+    def _keep_log(self, fd: int, settings: Settings) -> WorkerLog:
+        self._log = WorkerLog(self._name, log_file(settings, "mcp", self._name), fd, secrets_of(settings))
+        return self._log
 
     @asynccontextmanager
     async def _on_http(self, url: str) -> AsyncIterator[Any]:

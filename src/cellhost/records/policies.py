@@ -54,6 +54,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Paths that every cell may read: programs, libraries and Python's environment."""
     read: tuple[str, ...]
     write: tuple[str, ...]
+    hidden: tuple[str, ...] = ()
+    """Files in those folders that it should not be able to open, where the sandbox has a way."""
     network: bool
     env: dict[str, str]
     """A worker's whole environment. For a source in the host, what the home's .env adds to the host's."""

@@ -13,6 +13,8 @@ from cellhost.records.calls import Call
 from cellhost.records.policies import Grant, Limits, Policy
 from cellhost.records.sources import Source
 from cellhost.records.specs import CellSpec, Description
+from cellhost.sandbox.program import Program
+from cellhost.sandbox.relay import RELAY, RelayedProgram, relay_source
 from cellhost.system.private_files import make_private_folder
 from cellhost.worker.protocol import Boot, Failure
 
@@ -59,7 +61,7 @@ class RefusedError(CallError):
 
 
 class Sandbox(ABC):
-    """A way to run one revision of one source under one policy."""
+    """A way to run one revision of one source, or any program, under one policy."""
 
     confines: bool = False
     """Whether the workers are held to the policy. If not, a person must approve each change to a cell."""
@@ -78,6 +80,13 @@ class Sandbox(ABC):
         """Start a worker for a cell that is described already. Override it to honour `spec.resources`."""
         return self.start(spec.key)
 
+    def start_program(self, command: list[str]) -> Program:
+        """Start any program under the policy, in the workspace. One that can't be run exits with 126 or 127.
+
+        By default a worker runs it and relays its streams. Override this where pipes reach into the sandbox.
+        """
+        return RelayedProgram(self.start(RELAY), command)
+
     def close(self) -> None:  # noqa: B027 (optional)
         """Called once this revision's last worker has stopped."""
 
@@ -92,6 +101,8 @@ def make_folders(policy: Policy) -> None:
 
 
 def boot_message(source: Source, policy: Policy, key: str | None) -> Boot:
+    if key == RELAY:
+        source, key = relay_source(source), None
     return Boot(
         module=source.module,
         key=key or source.class_name,

@@ -6,23 +6,27 @@ import signal
 import socket
 import sys
 import tempfile
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from cellhost.records.hooks import hookimpl
 from cellhost.records.policies import Policy
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Sandbox, Worker, make_folders
 from cellhost.sandbox.folders import FolderCheck, given_paths, temp_folder
+from cellhost.sandbox.program import ChildProgram, Program
 from cellhost.sandbox.remote import RemoteWorker
 from cellhost.system import forks
 from cellhost.system.environment import python_command
 from cellhost.system.process_group import ProcessGroup
+from cellhost.worker.launcher import launcher_command
 
 _TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP", "HOME", "USERPROFILE")
 
 
 class CommandSandbox(Sandbox):
-    """Runs each worker as a subprocess that speaks on its standard input and output.
+    """Runs each worker as a subprocess that speaks on its standard input and output, and each program likewise.
 
     As it stands it confines nothing. Override `wrap`, and set `confines`, to put the worker in a jail.
     A jail brings its own temp folder.
@@ -42,10 +46,30 @@ class CommandSandbox(Sandbox):
         command = self.wrap([python, f"-Xcellhost_memory_mb={self.policy.memory_mb}", *arguments])
         return _CommandWorker(command, self.source, self.policy, key, needs_temp=not self.confines)
 
+    def start_program(self, command: list[str]) -> Program:
+        make_folders(self.policy)
+        command = self.wrap(launcher_command(command, self.policy.memory_mb))
+        with _group_options(self.policy, needs_temp=not self.confines) as options:
+            return ChildProgram(command, **options)
+
 
 @hookimpl
 def cellhost_open_sandbox(source: Source, policy: Policy) -> Sandbox | None:
     return CommandSandbox(source, policy) if policy.backend == "process" else None
+
+
+@contextlib.contextmanager
+def _group_options(policy: Policy, needs_temp: bool) -> Iterator[dict[str, Any]]:
+    """For a `ProcessGroup` that starts in the block, and which then owns the temp folder."""
+    with contextlib.ExitStack() as on_failure:
+        if temp := tempfile.mkdtemp(prefix="cellhost-", dir=temp_folder()) if needs_temp else "":
+            on_failure.callback(os.rmdir, temp)
+        yield {
+            "temp": temp,
+            "env": dict.fromkeys(_TEMP_VARIABLES if temp else (), temp) | policy.env,
+            "cwd": policy.workspace if os.path.isdir(policy.workspace) else temp or None,
+        }
+        on_failure.pop_all()
 
 
 class _Wire:
@@ -84,19 +108,10 @@ class _CommandWorker(RemoteWorker):
             undo.callback(os.close, output)
             for fd in {*wire.theirs, their_output}:
                 theirs.callback(os.close, fd)
-            if temp := tempfile.mkdtemp(prefix="cellhost-", dir=temp_folder()) if needs_temp else "":
-                undo.callback(os.rmdir, temp)
-            folders = FolderCheck([*given_paths(source, policy), temp])
-            self._group = ProcessGroup(
-                command,
-                temp=temp,
-                on_exit=partial(wire.shut, socket.SHUT_RDWR),
-                stdin=wire.theirs[0],
-                stdout=wire.theirs[1],
-                stderr=their_output,
-                env=dict.fromkeys(_TEMP_VARIABLES if temp else (), temp) | policy.env,
-                cwd=policy.workspace if os.path.isdir(policy.workspace) else temp or None,
-            )
+            with _group_options(policy, needs_temp) as options:
+                folders = FolderCheck([*given_paths(source, policy), options["temp"]])
+                options |= {"stdin": wire.theirs[0], "stdout": wire.theirs[1], "stderr": their_output}
+                self._group = ProcessGroup(command, on_exit=partial(wire.shut, socket.SHUT_RDWR), **options)
             forks.withhold(wire.read_fd, output)
             undo.pop_all()
         super().__init__(source, policy, key, (wire.read_fd, wire.write_fd, output), folders)

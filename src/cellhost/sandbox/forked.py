@@ -18,11 +18,12 @@ from cellhost.records.policies import Policy
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Sandbox, Worker, make_folders
 from cellhost.sandbox.folders import FolderCheck, given_paths, temp_folder
+from cellhost.sandbox.program import Program
 from cellhost.sandbox.remote import RemoteWorker
 from cellhost.system import forks
 from cellhost.system.environment import Environment, python_command
 from cellhost.worker.channel import Channel
-from cellhost.worker.linux.messages import INTERRUPT, SPARES, Exit, Setup, WorkerLimits, WorkerPolicy
+from cellhost.worker.linux.messages import INTERRUPT, READY, SPARES, Exit, Setup, WorkerLimits, WorkerPolicy
 from cellhost.worker.protocol import Kind
 
 _ATTEMPTS = SPARES + 2
@@ -100,8 +101,8 @@ class ForkServer:
             while self._reapers:
                 self._reapers.pop().wait()
 
-    def take_worker(self, source: Source, policy: Policy) -> "_Spare":
-        """Take a spare worker, and have it confine itself."""
+    def take_worker(self, source: Source, policy: Policy, command: list[str] | None = None) -> "_Spare":
+        """Take a spare worker, and have it confine itself. With a `command`, it runs that in place of a cell."""
         own = (*source.read, *policy.extra_path, policy.workspace, policy.data_dir)
         limits = WorkerLimits(*_own_and_granted(policy.write, own), policy.memory_mb)
         with self._lock:
@@ -125,9 +126,17 @@ class ForkServer:
                 spare.close()
         read, granted_read = _own_and_granted(policy.read, own)
         system = None if policy.system == server.system else policy.system
-        confinement = WorkerPolicy(limits, read, granted_read, policy.network, policy.env, policy.workspace, system)
-        with contextlib.suppress(OSError):
+        hidden = tuple(map(os.fsencode, policy.hidden))
+        confinement = WorkerPolicy(
+            limits, read, granted_read, policy.network, policy.env, policy.workspace, system, hidden, command
+        )
+        try:
             _send(spare.wire, confinement)
+        except OSError:
+            pass  # It has died, and its output says why.
+        except BaseException:
+            spare.close()
+            raise
         return spare
 
     def _current(self, policy: Policy) -> "_Server":
@@ -251,39 +260,98 @@ class _ForkedSandbox(Sandbox):
         folders.add(spare.temp)
         return _ForkedWorker(spare, self._source, self._policy, key, folders)
 
+    def start_program(self, command: list[str]) -> Program:
+        make_folders(self._policy)
+        return _ForkedProgram(self._server.take_worker(self._source, self._policy, command))
 
-class _ForkedWorker(RemoteWorker):
-    def __init__(self, spare: _Spare, source: Source, policy: Policy, key: str | None, folders: FolderCheck) -> None:
-        self._wire, self._control = spare.wire, spare.control
-        self._exit: Exit | None = None
-        super().__init__(source, policy, key, (self._wire.fileno(), self._wire.fileno(), spare.log), folders)
+
+class _Control:
+    """The socket on which the server is told to signal or kill one worker, and tells of its end."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self.reason = ""
+        self._status: int | None = None
 
     def interrupt(self) -> bool:
         with contextlib.suppress(OSError):
-            return self._control.send(INTERRUPT, socket.MSG_DONTWAIT) > 0
+            return self._connection.send(INTERRUPT, socket.MSG_DONTWAIT) > 0
         return False
 
     def kill(self) -> None:
         with contextlib.suppress(OSError):
-            self._control.shutdown(socket.SHUT_WR)
+            self._connection.shutdown(socket.SHUT_WR)
+
+    def wait(self, seconds: float) -> int | None:
+        if self._status is None:
+            with contextlib.suppress(OSError):
+                self._connection.settimeout(seconds)
+                message = self._connection.recv(1024)
+                ending = _decode_exit(message) if message else _SERVER_DIED
+                self._status, self.reason = ending.status, ending.reason
+        return self._status
+
+    def close(self) -> None:
+        self.kill()  # A fork that C code has made of the host holds the socket too.
+        self._connection.close()
+
+
+class _ForkedProgram(Program):
+    def __init__(self, spare: _Spare) -> None:
+        self._control = _Control(spare.control)
+        with contextlib.ExitStack() as on_failure, spare.wire as wire, open(spare.log, "rb", 0) as log:
+            on_failure.callback(self._control.close)
+            wire.settimeout(_SERVER_SECONDS)
+            if not _is_ready(wire):
+                os.set_blocking(spare.log, False)
+                said = (log.read(2000) or b"").decode(errors="replace").strip()
+                raise CallError("crashed", f"The sandbox couldn't start the program. {said}".strip())
+            with self.open_pipes() as streams:
+                socket.send_fds(wire, [READY], streams)
+            on_failure.pop_all()
+
+    def wait(self, seconds: float) -> int | None:
+        status = self._control.wait(seconds)
+        self.failure = self._control.reason
+        return status
+
+    def kill(self) -> None:
+        self._control.kill()
+
+    def close(self) -> None:
+        with contextlib.closing(self._control):
+            super().close()
+
+
+def _is_ready(wire: socket.socket) -> bool:
+    with contextlib.suppress(OSError):
+        return wire.recv(1) == READY
+    return False
+
+
+class _ForkedWorker(RemoteWorker):
+    def __init__(self, spare: _Spare, source: Source, policy: Policy, key: str | None, folders: FolderCheck) -> None:
+        self._wire, self._control = spare.wire, _Control(spare.control)
+        super().__init__(source, policy, key, (self._wire.fileno(), self._wire.fileno(), spare.log), folders)
+
+    def interrupt(self) -> bool:
+        return self._control.interrupt()
+
+    def kill(self) -> None:
+        self._control.kill()
         with contextlib.suppress(OSError):
             self._wire.shutdown(socket.SHUT_RDWR)
 
     def _why_killed(self) -> str:
-        return self._exit.reason if self._exit else ""
+        return self._control.reason
 
     def _hang_up(self) -> None:
         self._wire.shutdown(socket.SHUT_WR)
 
     def _exit_status(self, seconds: float) -> int | None:
-        if self._exit is None:
-            with contextlib.suppress(OSError):
-                self._control.settimeout(seconds)
-                message = self._control.recv(1024)
-                self._exit = _decode_exit(message) if message else _SERVER_DIED
-        return self._exit.status if self._exit else None
+        return self._control.wait(seconds)
 
     def _release(self) -> None:
-        self.kill()  # A fork that C code has made of the host holds the control socket too.
+        self.kill()
         self._wire.close()
         self._control.close()

@@ -87,6 +87,7 @@ class PolicyMaker:
             system=self._paths.system if isolated else (),
             read=self._paths.readable(source, grant, write) + packages if isolated else (),
             write=(*write, data_dir),
+            hidden=source.hidden,
             network=grant.network,
             env=env,
             memory_mb=grant.memory_mb or _DEFAULT_MEMORY_MB,

@@ -1,11 +1,11 @@
 """A worker that speaks on its standard input and output, for sandboxes that start a command."""
 
-import contextlib
 import os
 import sys
 from typing import NoReturn
 
 from cellhost.worker.channel import Channel
+from cellhost.worker.launcher import limit_memory
 from cellhost.worker.serve import serve
 
 
@@ -16,13 +16,5 @@ def main() -> NoReturn:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     sys.argv[1:] = []
-    _limit_memory(int(sys._xoptions.get("cellhost_memory_mb", 0)))
+    limit_memory(int(sys._xoptions.get("cellhost_memory_mb", 0)))
     serve(channel)
-
-
-def _limit_memory(megabytes: int) -> None:
-    if megabytes and sys.platform != "win32":
-        import resource
-
-        with contextlib.suppress(ValueError, OSError):  # The limit is lower already, or the system has none.
-            resource.setrlimit(resource.RLIMIT_DATA, (megabytes << 20,) * 2)

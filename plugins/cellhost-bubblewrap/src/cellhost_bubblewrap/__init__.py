@@ -17,6 +17,8 @@ class Bubblewrap(CommandSandbox):
         jail += ["--proc", "/proc", "--dev", "/dev", *tmpfs, "/dev/shm"]
         for path in policy.write:
             jail += ["--bind-try", path, path]
+        for path in policy.hidden:
+            jail += ["--ro-bind", "/dev/null", path]
         jail += ["--remount-ro", "/dev", "--remount-ro", "/", *(["--share-net"] if policy.network else [])]
         # Namespaces leave Unix sockets within reach, so a filter refuses them. bwrap reads it from descriptor 9.
         program = "".join(f"\\{byte:o}" for byte in syscall_filter())

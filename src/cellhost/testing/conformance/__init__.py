@@ -7,12 +7,12 @@
 A check aims only at files, processes and loopback servers that the bench has made, and every flood is bounded.
 """
 
-from cellhost.testing.conformance import files, floods, network, processes
+from cellhost.testing.conformance import files, floods, network, processes, programs
 from cellhost.testing.conformance.bench import Bench, Check, checks_in
 
 __all__ = ["CHECKS", "FLOOD_CHECKS", "Bench", "Check"]
 
-CHECKS: tuple[Check, ...] = checks_in(files, network, processes)
+CHECKS: tuple[Check, ...] = checks_in(files, network, processes, programs)
 """The policy, which a sandbox must hold to if it says that it confines."""
 
 FLOOD_CHECKS: tuple[Check, ...] = checks_in(floods)

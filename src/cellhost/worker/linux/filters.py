@@ -2,7 +2,7 @@
 
 from errno import EACCES, ENOSYS, ENOTTY, EPERM
 
-from cellhost.worker.linux import landlock
+from cellhost.worker.linux import landlock, mounts
 from cellhost.worker.linux.seccomp import ALLOW, NEW_LISTENER, REFER, Case, Test, any_bit, assemble, fail
 
 Table = dict[str, list[Case]]
@@ -68,7 +68,8 @@ def syscall_filter() -> bytes:
 
 def server_filter(abi: int) -> bytes:
     """The plain refusals. The server takes them on itself, so that a worker has them at no cost."""
-    return assemble(_refusals(own_unix_sockets=abi >= landlock.UNIX_ABI))
+    table = _refusals(own_unix_sockets=abi >= landlock.UNIX_ABI)
+    return assemble({name: cases for name, cases in table.items() if name not in mounts.CALLS})
 
 
 def worker_filter(abi: int) -> bytes:
@@ -99,8 +100,10 @@ def worker_filter(abi: int) -> bytes:
     return assemble(table)
 
 
-def offline_filter() -> bytes:
-    return assemble({"socket": [([Test(0, _UNIX, equal=False)], fail(EACCES))]})
+def last_filter(network: bool) -> bytes:
+    """What a worker adds once it has its policy, and has hidden what that names."""
+    offline: Table = {} if network else {"socket": [([Test(0, _UNIX, equal=False)], fail(EACCES))]}
+    return assemble(offline | {name: [((), fail(EPERM))] for name in mounts.CALLS})
 
 
 def _refusals(own_unix_sockets: bool) -> Table:

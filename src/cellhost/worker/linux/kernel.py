@@ -64,8 +64,8 @@ MACHINE = os.uname().machine if sys.platform == "linux" and sys.maxsize > 1 << 3
 
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 36, 38
 _CPU_CLOCK = 2
-_CAPABILITY_VERSION = 0x20080522
-_CAP_DAC_OVERRIDE, _CAP_FOWNER = 1 << 1, 1 << 3
+_CAPABILITY_HEADER = ctypes.create_string_buffer(struct.pack("=Ii", 0x20080522, 0))
+_CAP_DAC_OVERRIDE, _CAP_FOWNER, _CAP_SYS_ADMIN = 1 << 1, 1 << 3, 1 << 21
 
 
 def numbers(machine: str) -> dict[str, int]:
@@ -109,13 +109,26 @@ def cpu_timer(pid: int, signal: int, seconds: float) -> int:
     return timer.value
 
 
-def drop_privileges() -> None:
+def drop_privileges(spare_mounting: bool = False) -> None:
     """Give up every capability for good, but root's two that pass over a file's owner and mode.
 
     Root in a container needs those for a home that belongs to somebody else, and Landlock still says which files.
+    With `spare_mounting`, root's right to mount stays in reserve, with no effect until `use_spare_privileges`.
     """
     prctl(SET_NO_NEW_PRIVS, 1)
-    header, held = ctypes.create_string_buffer(struct.pack("=Ii", _CAPABILITY_VERSION, 0)), (ctypes.c_uint32 * 6)()
-    _capget(header, held)
-    kept = held[0] & (_CAP_DAC_OVERRIDE | _CAP_FOWNER) if os.geteuid() == 0 else 0
-    syscall("capset", header, struct.pack("=6I", kept, kept, 0, 0, 0, 0))
+    held = _permitted() if os.geteuid() == 0 else 0
+    kept = held & (_CAP_DAC_OVERRIDE | _CAP_FOWNER)
+    _set_capabilities(kept, kept | (held & _CAP_SYS_ADMIN if spare_mounting else 0))
+
+
+def use_spare_privileges() -> None:
+    _set_capabilities(held := _permitted(), held)
+
+
+def _permitted() -> int:
+    _capget(_CAPABILITY_HEADER, held := (ctypes.c_uint32 * 6)())
+    return int(held[1])
+
+
+def _set_capabilities(effective: int, permitted: int) -> None:
+    syscall("capset", _CAPABILITY_HEADER, struct.pack("=6I", effective, permitted, 0, 0, 0, 0))

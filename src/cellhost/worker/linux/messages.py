@@ -6,6 +6,7 @@ SPARES = 2
 """How many workers a server keeps forked ahead."""
 INTERRUPT = b"!"
 """On the control socket: have the worker say where it is, and die."""
+READY = b"."
 SAFE_PATH = "cellhost"
 """As PYTHONSAFEPATH: leave the current folder off the import path, but not the folder of a script."""
 
@@ -36,6 +37,10 @@ class WorkerPolicy(Struct, array_like=True):
     env: dict[str, str]
     workspace: str
     system: tuple[str, ...] | None
+    hidden: tuple[bytes, ...]
+    """As bytes, since a name that a cell has chosen needn't be UTF-8."""
+    command: list[str] | None
+    """A program to run in place of a cell. The worker says `READY` on the wire, and is sent its streams there."""
 
 
 class Exit(Struct, array_like=True):

@@ -14,7 +14,7 @@ def main() -> NoReturn:
     """Standard input is the host's socket to the server."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, (*_STOPS, signal.SIGCHLD))
-    kernel.drop_privileges()
+    kernel.drop_privileges(spare_mounting=True)
     kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
     # The socket alone wouldn't tell of the host's end, since a fork of the host may hold it too.
     host, reaper = (kernel.syscall("pidfd_open", pid, 0) for pid in (os.getppid(), os.getpid()))

@@ -14,8 +14,9 @@ from typing import NoReturn
 import msgspec
 
 from cellhost.worker.channel import Channel
-from cellhost.worker.linux import filters, kernel, landlock, seccomp
-from cellhost.worker.linux.messages import Setup, WorkerPolicy
+from cellhost.worker.launcher import launch
+from cellhost.worker.linux import filters, kernel, landlock, mounts, seccomp
+from cellhost.worker.linux.messages import READY, Setup, WorkerPolicy
 from cellhost.worker.linux.site import sitecustomize
 from cellhost.worker.linux.warm_up import PLAIN, warm_up
 from cellhost.worker.serve import serve
@@ -37,7 +38,7 @@ class WorkerTemplate:
         self._landlock = landlock.Landlock(setup.abi)
         seccomp.install(filters.server_filter(setup.abi))
         self._filter = filters.worker_filter(setup.abi)
-        self._offline_filter = filters.offline_filter()
+        self._last_filters = {network: filters.last_filter(network) for network in (False, True)}
         self._rules: list[landlock.Rule] = []
         self._fresh_until = 0.0
         self._unlistable = _unlistable(setup.system)
@@ -59,7 +60,10 @@ class WorkerTemplate:
             if not select.select([_WIRE], [], [], _QUIET_SECONDS)[0]:
                 warm_up(PLAIN)  # It copies the pages that a load writes to, while nobody waits.
             channel = Channel(_WIRE, _WIRE)
-            self._confine(_decode_policy(channel.receive()[-1]), ruleset, temp)
+            self._confine(policy := _decode_policy(channel.receive()[-1]), ruleset, temp)
+            if policy.command is not None:
+                _take_streams()
+                launch(policy.command)
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException as error:
@@ -105,8 +109,10 @@ class WorkerTemplate:
         os.environ.update(policy.env)
         _cap(resource.RLIMIT_DATA, policy.limits.memory_mb << 20)
         _cap(resource.RLIMIT_STACK, policy.limits.memory_mb << 20)
-        if not policy.network:
-            seccomp.install(self._offline_filter)
+        if policy.hidden:
+            mounts.hide(policy.hidden)
+        kernel.drop_privileges()
+        seccomp.install(self._last_filters[policy.network])
         landlock.enforce(ruleset)
         kernel.close_from(_WIRE + 1)
 
@@ -116,6 +122,17 @@ class WorkerTemplate:
             PathFinder.find_spec("-", [entry])
             if finder := sys.path_importer_cache.get(entry):
                 vars(finder)["_fill_cache"] = lambda: None
+
+
+def _take_streams() -> None:
+    """The host sends them only when asked, since the channel reads ahead and would drop them."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, _WIRE) as wire:
+        wire.send(READY)
+        if len(streams := socket.recv_fds(wire, 1, 3)[1]) < 3:
+            raise EOFError
+    for number, fd in enumerate(streams):
+        os.dup2(fd, number)
+    kernel.close_from(_WIRE)
 
 
 def _unlistable(system: tuple[str, ...]) -> list[str]:
