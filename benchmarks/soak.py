@@ -50,6 +50,7 @@ CALLS_A_KILL = 200
 CALLS_A_FORK = 3 * CALLS_IN_A_ROW
 CALLS_A_SECOND_HOST = 10 * CALLS_IN_A_ROW
 SECONDS_BETWEEN_HOSTS = 2
+INTERRUPTS_A_SAMPLE = 5
 FORKING = multiprocessing.get_context("fork")
 
 
@@ -254,6 +255,8 @@ class Soak:
 
     def interrupt(self, caller: Caller) -> None:
         """Break into a call or a reload at a random moment. The cell must answer the next call."""
+        if self.stop.is_set():
+            return
         cell, seconds = caller.chance.choice(self.names), 10 ** caller.chance.uniform(-5, -1.5)
         try:
             if caller.chance.random() < 0.2:
@@ -306,7 +309,8 @@ class Soak:
         others = [start_thread(self.disturb), start_thread(self.keep_forking, host)]
         progress, progressed_at = 0, time.monotonic()
         while any(caller.is_alive() for caller in callers) and not self.stop.wait(0.25):
-            self.interrupt(main)
+            for _ in range(INTERRUPTS_A_SAMPLE):
+                self.interrupt(main)
             if all(caller.is_alive() for caller in callers):
                 samples.append(usage())
             if progress != (progress := self.progress()):
