@@ -33,8 +33,16 @@ def cellhost_discover(settings: Settings, host: HostApi, changed: frozenset[Path
 
     Called at start and at each reload, so it must be quick. `changed` holds the paths that caused the
     reload, and is None when anything may have changed. A plugin that learns of a change calls
-    `host.reload([])` from a thread of its own. If it raises, its last sources stay. It runs under no lock, on
-    the thread that reloads, so two calls may overlap.
+    `host.reload([])` from a thread of its own, or has `cellhost_watch` name the file. If it raises, its last
+    sources stay. It runs under no lock, on the thread that reloads, so two calls may overlap.
+    """
+
+
+@hookspec
+def cellhost_watch(settings: Settings) -> Iterable[Path] | None:
+    """Give the files whose coming, change or going makes a watching host reload. Called with `cellhost_discover`.
+
+    A relative path starts at the home. A folder counts as changed when an entry comes or goes.
     """
 
 

@@ -13,6 +13,7 @@ from cellhost.calls.arguments import Arguments
 from cellhost.cell import running
 from cellhost.errors import CallError, CellhostError, Result
 from cellhost.records.approvals import Answer, Approval, Approver
+from cellhost.records.cache import CacheApi
 from cellhost.records.calls import Call, CallOptions, ParentLoop
 from cellhost.records.cancellation import Cancellation
 from cellhost.records.models import ModelExchange
@@ -104,6 +105,11 @@ class Host:
     def secrets(self) -> Secrets:
         """Every secret that the host has handed out. Its `mask` hides them in text or JSON data."""
         return self._settings.secrets
+
+    @property
+    def cache(self) -> CacheApi:
+        """Where a plugin may keep what is slow to find, from one start to the next."""
+        return self._cache
 
     def tools(self) -> list[dict[str, Any]]:
         """Chat-completions tool definitions, in a stable order. The caller may change its copy."""

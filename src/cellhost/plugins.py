@@ -1,7 +1,7 @@
 """Loads plugins one at a time, so that a broken one is reported by name and stops no other."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -115,22 +115,30 @@ class Plugins:
                 self.broken_sandbox = name
 
     def _register(self, name: str, plugin: object) -> tuple[str, ...]:
-        hooks = []
+        hooks = {}
         for member in dir(plugin):
             options = self._manager.parse_hookimpl_opts(plugin, member)
             if options is None:
                 if member in _HOOKS:
                     raise _BadHookError(f"{member} lacks the @hookimpl decorator.")
             elif (hook := options.get("specname") or member) in _HOOKS:
-                hooks.append(hook)
+                hooks[member] = hook
             elif not options.get("optionalhook"):
                 raise _BadHookError(f"{hook} is not a hook.{did_you_mean(hook, _HOOKS)}")
+        if not isinstance(plugin, Hashable):
+            plugin = _Implementations(**{member: getattr(plugin, member) for member in hooks})
         try:
             self._manager.register(plugin, name)
         except pluggy.PluginValidationError as error:
             self._manager.unregister(plugin, name)
             raise _BadHookError(" ".join(str(error).split())) from None
-        return tuple(hooks)
+        return tuple(hooks.values())
+
+
+class _Implementations(SimpleNamespace):
+    """Stands in for a plugin that has no hash, such as a dataclass, since pluggy keeps plugins in sets."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 class _BadHookError(Exception):

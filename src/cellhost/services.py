@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from cellhost.calls import inference
 from cellhost.calls.background import Background
 from cellhost.calls.dispatcher import Dispatcher
+from cellhost.discovery import packages
 from cellhost.discovery.builtin import BuiltinDiscovery
-from cellhost.discovery.distributions import PLUGINS, Installed, installed
+from cellhost.discovery.distributions import PLUGINS, installed
 from cellhost.discovery.folder import FolderDiscovery
-from cellhost.discovery.packages import PackageDiscovery
 from cellhost.mcp.discovery import McpDiscovery
 from cellhost.models.plugins import OpenAIPlugin
 from cellhost.plugins import Plugins
@@ -108,9 +108,9 @@ class Services:
 
     def _load_plugins(self, given: Iterable[object]) -> Plugins:
         defaults = {
-            "builtin-cells": BuiltinDiscovery(self._cache),
-            "folder": FolderDiscovery(self._cache),
-            "entry-points": PackageDiscovery(self._installed),
+            "builtin-cells": BuiltinDiscovery(),
+            "folder": FolderDiscovery(),
+            "entry-points": packages,
             "mcp": McpDiscovery(),
             "fork-server": ForkServer(),
             "process": command,
@@ -120,11 +120,9 @@ class Services:
             "chat": OpenAIPlugin("chat"),
             "responses": OpenAIPlugin("responses"),
         }
-        entries = [entry for entry in self._installed().entries if entry.group == PLUGINS]
+        found = installed(Environment.at(self._host.python_path), self._cache)
+        entries = [entry for entry in found.entries if entry.group == PLUGINS]
         return Plugins(defaults, entries, given, self._settings.current.blocked_plugins)
-
-    def _installed(self) -> Installed:
-        return installed(Environment.at(self._host.python_path), self._cache)
 
     def _tell_listeners(self, change: RegistryChange) -> None:
         for listener in list(self._listeners):

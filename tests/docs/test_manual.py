@@ -13,7 +13,7 @@ from uv import find_uv_bin
 import cellhost
 from cellhost import hookspecs
 from cellhost.cli import main
-from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS
+from cellhost.discovery.reserved import BUILTIN_CELLS, RESERVED_TOOLS
 from cellhost.settings.reading import parse
 from support import ROOT
 

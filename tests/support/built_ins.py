@@ -2,12 +2,13 @@
 
 import pytest
 
-from cellhost.discovery.builtin import RESERVED_TOOLS, BuiltinDiscovery, builtin_dir
+from cellhost.discovery.builtin import BuiltinDiscovery, builtin_dir
+from cellhost.discovery.reserved import RESERVED_TOOLS
 
 
 def find_built_ins_in(folder, monkeypatch):
-    def start(self, cache):
-        _start(self, cache)
+    def start(self):
+        _start(self)
         self._root = folder
 
     monkeypatch.setattr(BuiltinDiscovery, "__init__", start)

@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from cellhost.authoring.upkeep import stale_settings as stale_settings
     from cellhost.authoring.whitelist import unlist_with_approval as unlist_with_approval
     from cellhost.authoring.whitelist import whitelist_with_approval as whitelist_with_approval
-    from cellhost.discovery.builtin import BUILTIN_CELLS as BUILTIN_CELLS
     from cellhost.discovery.builtin import builtin_dir as builtin_dir
     from cellhost.discovery.layout import SKILLS as SKILLS
+    from cellhost.discovery.reserved import BUILTIN_CELLS as BUILTIN_CELLS
     from cellhost.records.settings import source_name as source_name
     from cellhost.settings.places import protected_paths as protected_paths
 
@@ -37,8 +37,9 @@ _EXPORTS = {
     "authoring.templates": ["Style", "cell_name_for", "render_cell", "render_package", "template"],
     "authoring.upkeep": ["broken_sources", "create_cell", "set_aside", "stale_settings"],
     "authoring.whitelist": ["unlist_with_approval", "whitelist_with_approval"],
-    "discovery.builtin": ["BUILTIN_CELLS", "builtin_dir"],
+    "discovery.builtin": ["builtin_dir"],
     "discovery.layout": ["SKILLS"],
+    "discovery.reserved": ["BUILTIN_CELLS"],
     "records.settings": ["source_name"],
     "settings.places": ["protected_paths"],
 }

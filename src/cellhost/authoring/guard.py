@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from cellhost.authoring.cells import CellHost, written_settings
 from cellhost.authoring.layout import UNREADABLE, Layout, folded
-from cellhost.discovery.builtin import BUILTIN_SOURCES
 from cellhost.discovery.folder import folder_source
 from cellhost.discovery.layout import unit_name
+from cellhost.discovery.reserved import BUILTIN_SOURCES
 from cellhost.errors import CellhostError, SettingsError
 from cellhost.records.settings import Settings
 from cellhost.records.sources import CellInfo, Source

@@ -9,8 +9,9 @@ from typing import Literal
 
 import msgspec
 
-from cellhost.discovery.builtin import BUILTIN_CELLS, BUILTIN_SOURCES, builtin_dir
+from cellhost.discovery.builtin import builtin_dir
 from cellhost.discovery.layout import SKILLS
+from cellhost.discovery.reserved import BUILTIN_CELLS, BUILTIN_SOURCES
 from cellhost.errors import CallError, shorten
 from cellhost.system.files import digest
 

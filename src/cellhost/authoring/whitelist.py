@@ -3,7 +3,7 @@
 from cellhost.authoring.cells import CellHost, locked, written_settings
 from cellhost.authoring.changes import require_approval
 from cellhost.authoring.layout import UNREADABLE, Layout
-from cellhost.discovery.builtin import BUILTIN_SOURCES, RESERVED_TOOLS
+from cellhost.discovery.reserved import BUILTIN_SOURCES, RESERVED_TOOLS
 from cellhost.errors import CallError, CellhostError, did_you_mean
 from cellhost.records.approvals import Approval
 from cellhost.records.calls import Call

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from cellhost.system.cache import Cache
+from cellhost.records.cache import CacheApi
 from cellhost.system.environment import Environment
 from cellhost.system.files import signature
 
@@ -42,7 +42,7 @@ class Installed(msgspec.Struct, frozen=True):
 _decoder = msgspec.json.Decoder(Installed)
 
 
-def installed(environment: Environment, cache: Cache) -> Installed:
+def installed(environment: Environment, cache: CacheApi) -> Installed:
     """Reading every package's metadata is slow, so the answer is kept until a package comes or goes."""
     found = cache.get("installed", environment.stamp, _decoder)
     if found is None:

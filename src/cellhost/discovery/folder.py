@@ -3,23 +3,23 @@
 from pathlib import Path
 
 from cellhost.discovery.scanner import FolderScanner, Rules
+from cellhost.records.calls import HostApi
 from cellhost.records.hooks import hookimpl
 from cellhost.records.settings import Settings, source_name
 from cellhost.records.sources import Source
 from cellhost.settings.naming import sources_with_rights
-from cellhost.system.cache import Cache
 from cellhost.worker.importer import PACKAGE
 
 
 class FolderDiscovery:
-    def __init__(self, cache: Cache) -> None:
-        self._scanner = FolderScanner("folder", folder_source, cache)
+    def __init__(self) -> None:
+        self._scanner = FolderScanner("folder", folder_source)
 
     @hookimpl
-    def cellhost_discover(self, settings: Settings, changed: frozenset[Path] | None) -> list[Source]:
+    def cellhost_discover(self, settings: Settings, host: HostApi, changed: frozenset[Path] | None) -> list[Source]:
         trusted = frozenset(map(source_name, settings.sandbox.whitelist))
         rules = Rules(settings.limits.source_mb, frozenset(sources_with_rights(settings)), trusted)
-        return self._scanner.scan(settings.components_dir, changed, rules)
+        return self._scanner.scan(settings.components_dir, changed, rules, host.cache)
 
 
 def folder_source(name: str, entry: str) -> Source:

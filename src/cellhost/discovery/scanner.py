@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from cellhost.discovery.layout import entry_of, files_of, main_file, unit_name, unit_names
 from cellhost.discovery.syntax import Outline, outline
+from cellhost.records.cache import CacheApi
 from cellhost.records.policies import MEGABYTE
 from cellhost.records.sources import Source
-from cellhost.system.cache import Cache
 from cellhost.system.files import digest
 from cellhost.system.uninterrupted import uninterrupted
 from cellhost.worker.importer import PACKAGE
@@ -42,10 +42,11 @@ class FolderScanner:
     `blank` gives the source for a unit's name and entry, which the scanner fills with what it reads.
     """
 
-    def __init__(self, label: str, blank: Callable[[str, str], Source], cache: Cache) -> None:
+    _cache: CacheApi
+
+    def __init__(self, label: str, blank: Callable[[str, str], Source]) -> None:
         self._label = label
         self._blank = blank
-        self._cache = cache
         self._lock = threading.Lock()
         self._root = ""
         self._rules = Rules(0)
@@ -54,7 +55,8 @@ class FolderScanner:
         self._importers: dict[str, set[str]] = {}
         self._found: list[Source] = []
 
-    def scan(self, root: Path, changed: Collection[Path] | None, rules: Rules) -> list[Source]:
+    def scan(self, root: Path, changed: Collection[Path] | None, rules: Rules, cache: CacheApi) -> list[Source]:
+        self._cache = cache
         names = None if changed is None or root in changed else unit_names(root, changed)
         if names == set() and rules == self._rules and not self._lock.locked():
             return self._found

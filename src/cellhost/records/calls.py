@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 from cellhost.errors import CallError, Result
 from cellhost.records.approvals import Answer, Approval, Approver
+from cellhost.records.cache import CacheApi
 from cellhost.records.cancellation import Cancellation
 from cellhost.records.plugins import PluginInfo
 from cellhost.records.policies import Grant
@@ -59,6 +60,7 @@ class HostApi(Protocol):
     """A host, as hooks and the cells that run in it see it. `Host` explains each member."""
 
     home: Path
+    python_path: tuple[str, ...]
 
     @property
     def version(self) -> int: ...
@@ -66,6 +68,8 @@ class HostApi(Protocol):
     def settings(self) -> Settings: ...
     @property
     def secrets(self) -> Secrets: ...
+    @property
+    def cache(self) -> CacheApi: ...
     def tools(self) -> list[dict[str, Any]]: ...
     def cell(self, tool: str) -> CellInfo | None: ...
     def cells(self) -> dict[str, CellInfo]: ...

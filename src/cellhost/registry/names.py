@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from cellhost.discovery.builtin import BUILTIN_CELLS, RESERVED_TOOLS
+from cellhost.discovery.reserved import BUILTIN_CELLS, RESERVED_TOOLS
 from cellhost.errors import SettingsError
 from cellhost.records.settings import Settings
 from cellhost.records.sources import CellInfo, LoadError, Source

@@ -178,8 +178,8 @@ class Registry:
         return tool in unlisted or any(cell.name == tool for cell in self.snapshot.unserved)
 
     def outside_paths(self) -> list[str]:
-        """The package folders, and the editable files that cells import."""
-        return [*self._host.python_path, *self._entries.imported_paths()]
+        """The package folders, the editable files that cells import, and the paths that plugins have watched."""
+        return [*self._host.python_path, *self._entries.imported_paths(), *self._sources.watched_paths()]
 
     def sources(self) -> list[Source]:
         return list(self._sources.selection.sources.values())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cellhost.discovery.builtin import BUILTIN_CELLS, BUILTIN_SOURCES, builtin_source
+from cellhost.discovery.reserved import BUILTIN_CELLS, BUILTIN_SOURCES, builtin_source
 from cellhost.records.settings import Settings
 from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.settings.naming import listing_of, module_of, names_of

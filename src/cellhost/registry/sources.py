@@ -1,12 +1,13 @@
 """Asks the discovery hooks, and keeps the sources that count."""
 
-from collections.abc import Collection
-from itertools import compress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import chain, compress
 from operator import attrgetter, is_not
 from pathlib import Path
 from typing import NamedTuple
 
-from cellhost.discovery.builtin import BUILTIN_SOURCES
+from cellhost.discovery.reserved import BUILTIN_SOURCES
 from cellhost.plugins import Plugins
 from cellhost.records.settings import Settings
 from cellhost.records.sources import LoadError, Source
@@ -37,6 +38,8 @@ class Discovery:
         """Whether nothing but files in the components folder can have changed."""
         self.found: dict[str, list[Source]] = {}
         """By plugin, for those that didn't fail."""
+        self.watched: dict[str, list[str]] = {}
+        """The paths to watch, likewise."""
         self.failures: list[LoadError] = []
 
     def cover(self, earlier: "Discovery") -> None:
@@ -52,12 +55,17 @@ class Sources:
         self._host = host
         self._plugins = plugins
         self._hooks = plugins.callers("cellhost_discover")
+        self._watch_hooks = plugins.callers("cellhost_watch")
+        self._watched: dict[str, list[str]] = {}
         self._by_plugin: dict[str, list[Source]] = {name: [] for name in self._hooks}
         self._open_rounds: list[Discovery] = []
 
     @property
     def errors(self) -> list[LoadError]:
         return self._plugins.errors + self.failures + self.selection.errors
+
+    def watched_paths(self) -> list[str]:
+        return [path for paths in self._watched.values() for path in paths]
 
     def has_rights(self, source: Source) -> bool:
         return source.name not in self.selection.shared_names
@@ -72,16 +80,18 @@ class Sources:
 
     def ask(self, discovery: Discovery) -> None:
         """Run the hooks. It alone needs no lock, so rounds may overlap."""
+        for name, watch in self._watch_hooks.items():
+            with self._blaming(name, discovery):
+                paths = chain(*watch(settings=discovery.settings))
+                discovery.watched[name] = [str(discovery.settings.home / path) for path in paths]
         for name, discover in self._hooks.items():
-            try:
+            with self._blaming(name, discovery):
                 found: list[Source] = []
                 for answer in discover(settings=discovery.settings, host=self._host, changed=discovery.changed):
                     found += answer
                 if not {*map(type, found)} <= {Source}:
                     raise TypeError("cellhost_discover must give Source objects")
                 discovery.found[name] = found
-            except Exception as error:
-                discovery.failures.append(LoadError(f"plugin {name}", "discover", self._plugins.blame(error)))
 
     def take(self, discovery: Discovery, settings: Settings, news: News) -> Update:
         """Take what a round has found, unless a later one has overtaken it."""
@@ -89,6 +99,7 @@ class Sources:
         if discovery in self._open_rounds:
             del self._open_rounds[: self._open_rounds.index(discovery) + 1]
             self._by_plugin |= discovery.found
+            self._watched = self._watched | discovery.watched  # A new dict, since the watcher reads it under no lock.
             self.discovered, self.failures = [], discovery.failures
             for found in self._by_plugin.values():
                 self.discovered += found
@@ -104,6 +115,13 @@ class Sources:
             new_packages=news.packages,
             retry_failures=discovery.changed is None,
         )
+
+    @contextmanager
+    def _blaming(self, plugin: str, discovery: Discovery) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            discovery.failures.append(LoadError(f"plugin {plugin}", "discover", self._plugins.blame(error)))
 
     def _edited(self, before: list[Source]) -> list[Source] | None:
         """The edited sources, if a new selection would choose as the last did. That is the usual save."""

@@ -2,8 +2,8 @@ import click
 
 from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
 from cellhost.cli.output import echo
-from cellhost.discovery.builtin import BUILTIN_CELLS
 from cellhost.discovery.layout import main_file
+from cellhost.discovery.reserved import BUILTIN_CELLS
 from cellhost.errors import CellhostError, did_you_mean
 from cellhost.records.settings import source_name
 from cellhost.settings.editing import edit_settings
@@ -28,7 +28,7 @@ def command(name: str) -> None:
     clashes = [str(path) for path, content in copies.items() if path.exists() and path.read_bytes() != content]
     # The whitelist goes by name, so anything else of that name would come to be trusted.
     clashes += [error.source for error in host.errors() if source_name(error.source) == stem]
-    if source.origin.startswith("components/"):
+    if source.root == str(components):
         clashes.append(source.origin)
     if clashes:
         raise CellhostError(f"{clashes[0]} is there already, so nothing was copied. Move it away first.")

@@ -3,7 +3,7 @@ import click
 from cellhost.authoring.whitelist import add_to_whitelist, remove_from_whitelist
 from cellhost.cli.hosting import ask_except_installs, open_host, require_trust
 from cellhost.cli.output import echo, json_option, print_json, show, table
-from cellhost.discovery.builtin import BUILTIN_CELLS
+from cellhost.discovery.reserved import BUILTIN_CELLS
 
 
 @click.group("whitelist")

@@ -1,0 +1,58 @@
+"""The default plugins have nothing that another plugin lacks."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from cellhost import hookimpl
+from cellhost.calls import inference
+from cellhost.discovery import packages
+from cellhost.discovery.builtin import BuiltinDiscovery
+from cellhost.discovery.folder import FolderDiscovery
+from cellhost.mcp.discovery import McpDiscovery
+from cellhost.schema import commands, tool
+from support.built_ins import only_built_ins
+
+_built_ins = only_built_ins()
+DEFAULTS = {
+    "builtin-cells": BuiltinDiscovery,
+    "folder": FolderDiscovery,
+    "entry-points": packages,
+    "mcp": McpDiscovery,
+    "command-schema": commands,
+    "flat-tool": tool,
+    "inference": inference,
+}
+
+
+def test_the_defaults_do_the_same_when_given_as_any_plugin_is(home):
+    home.cell("store", "def _cmd_get(self, key: str): return key\ndef _cmd_count(self): ...")
+    with home.host() as host:
+        usual = host.tools()
+    home.settings(f"blocked_plugins: [{', '.join(DEFAULTS)}]")
+    assert home.host().tools() == []
+
+    host = home.host(plugins=DEFAULTS.values())
+    assert (host.tools(), host.errors(), host.call("store", {"key": "a"})) == (usual, [], {"result": "a"})
+
+
+def test_a_plugin_keeps_an_answer_between_starts(home):
+    found = []
+
+    @dataclass  # Which has no hash.
+    class Remembers:
+        @hookimpl
+        def cellhost_discover(self, host):
+            found.append([host.cache.get("mine", key, msgspec.json.Decoder(int)) for key in ("v1", "v2")])
+            host.cache.put("mine", "v1", 7)
+
+    for _ in range(2):
+        home.host(plugins=[Remembers()]).close()
+    assert found == [[None, None], [7, None]]
+
+
+def test_a_plugin_that_fails_to_name_its_files_is_a_load_error(home):
+    host = home.host(plugins=[type("Faulty", (), {"cellhost_watch": hookimpl(lambda self: 1 / 0)})()], watch=True)
+
+    [error] = host.errors()
+    assert "Plugin Faulty failed: ZeroDivisionError" in error.message
