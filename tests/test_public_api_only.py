@@ -11,7 +11,7 @@ from cellhost import authoring
 from support import ROOT
 
 SOURCES = [*ROOT.glob("components/**/*.py"), *ROOT.glob("plugins/*/src/**/*.py")]
-TESTS = [*ROOT.glob("plugins/*/tests/**/*.py")]
+TESTS = [*ROOT.glob("plugins/*/tests/**/*.py"), *ROOT.glob("examples/*.py")]
 TOOLKIT = {file.stem: ast.parse(file.read_bytes()) for file in ROOT.glob("src/cellhost/toolkit/*.py")}
 
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from cellhost import hookimpl
+from cellhost import CellSpec, CommandSpec, Description, Sandbox, Source, Worker, hookimpl
 from cellhost.calls import inference
 from cellhost.discovery import packages
 from cellhost.discovery.builtin import BuiltinDiscovery
 from cellhost.discovery.folder import FolderDiscovery
 from cellhost.mcp.discovery import McpDiscovery
 from cellhost.schema import commands, tool
+from support import own_tools
 from support.built_ins import only_built_ins
 
 _built_ins = only_built_ins()
@@ -56,3 +57,22 @@ def test_a_plugin_that_fails_to_name_its_files_is_a_load_error(home):
 
     [error] = host.errors()
     assert "Plugin Faulty failed: ZeroDivisionError" in error.message
+
+
+def test_cells_that_are_no_classes_are_told_apart_by_their_keys(home):
+    class Functions(Sandbox, Worker):
+        def start(self, key):
+            return self
+
+        def describe(self):
+            return Description(tuple(CellSpec(name, commands=(CommandSpec("call"),), key=f"#{name}") for name in "ab"))
+
+        def call(self, key, call):
+            return {"key": key}
+
+        def kill(self): ...
+
+    source = Source(name="functions", origin="functions", sandbox=Functions())
+    host = home.host(plugins=[type("Finds", (), {"cellhost_discover": hookimpl(lambda self: [source])})()])
+
+    assert [host.call(name) for name in own_tools(host)] == [{"key": "#a"}, {"key": "#b"}]
