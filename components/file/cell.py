@@ -50,7 +50,7 @@ class File(BaseCell):
             encoding: The file's, if not UTF-8.
             page: The PDF page to start at.
         """
-        places = Places(call := self.current_call())
+        places = Places(call := self.current_call(), self.workspace)
         place = places.to_read(path)
         ask_before_env_file(call, path, place.absolute, "read")
         result = {"path": places.shown(place)}
@@ -69,7 +69,7 @@ class File(BaseCell):
             content: The whole text.
             encoding: The file's, if not UTF-8.
         """
-        places = Places(call := self.current_call())
+        places = Places(call := self.current_call(), self.workspace)
         place = places.to_write(path)
         ask_before_env_file(call, path, place.absolute, "replace")
         return {"path": places.shown(place)} | Writer(call, places).write({place: content}, encoding)
@@ -84,7 +84,7 @@ class File(BaseCell):
             replace_all: Whether to replace every occurrence.
             encoding: The file's, if not UTF-8.
         """
-        places = Places(call := self.current_call())
+        places = Places(call := self.current_call(), self.workspace)
         place = places.to_write(path)
         ask_before_env_file(call, path, place.absolute, "edit")  # Whether `old` is found tells what the file holds.
         return {"path": places.shown(place)} | Writer(call, places).edit(place, old, new, replace_all, encoding)
@@ -112,7 +112,7 @@ class File(BaseCell):
             detail: Whether `list` gives sizes and times.
             offset: How many lines or results to skip.
         """
-        places = Places(call := self.current_call())
+        places = Places(call := self.current_call(), self.workspace)
         if pattern not in ("", "*") and action != "list":
             raise CallError("invalid_arguments", f"`{action}` takes no pattern. Name each file, or use `list`.")
         if files and action != "create":
@@ -155,7 +155,7 @@ class File(BaseCell):
             offset: How many lines or results to skip.
             encoding: The file's, if not UTF-8.
         """
-        places = Places(call := self.current_call())
+        places = Places(call := self.current_call(), self.workspace)
         place = places.to_read(path)
         mode = mode or ("text" if query else "structure")
         if mode == "text" and not query:

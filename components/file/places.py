@@ -28,14 +28,16 @@ class Place(NamedTuple):
 class Places:
     """The workspace and the components folder. For reading only, the skills that ship and the caller's saved files."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, workspace: Path) -> None:
         settings = call.host.settings
         self._home = settings.home
-        self.workspace = Root(settings.workspace_dir)
+        self.workspace = Root(workspace)
         self._cells = Root(settings.components_dir)
         self._shipped = Root(builtin_dir() / SKILLS)
         self._state = Root(settings.state_dir)
         self._saved = self._state.folder / SavedFiles.of(call).folder.relative_to(settings.state_dir)
+        # The host keeps every workspace but the owner's in its state.
+        self._own = [self._saved, *([workspace] if workspace.is_relative_to(self._state.folder) else [])]
         self._private = [*map(Path, protected_paths(settings)), self._state.folder]
         self._private_prefixes = tuple(f"{private}/" for private in self._private)
         if settings.home.is_relative_to(self._cells.folder):  # The host checks the workspace before it loads this tool.
@@ -46,7 +48,7 @@ class Places:
         real = real_path(self._anchor(path, beside) / path, follow_last=follow_last)
         if self.is_private(real):
             raise CallError("denied", "No tool can reach the home's settings.yaml, .env or .cellhost. Ask the user.")
-        for root in (self._state, self._cells, self._shipped, self.workspace):
+        for root in [self._state] if real.is_relative_to(self._saved) else [self._cells, self._shipped, self.workspace]:
             if real.is_relative_to(root.folder):
                 return Place(root, real.relative_to(root.folder))
         raise CallError(
@@ -80,7 +82,7 @@ class Places:
         return place
 
     def is_private(self, real: Path) -> bool:
-        return f"{real}/".startswith(self._private_prefixes) and not real.is_relative_to(self._saved)
+        return f"{real}/".startswith(self._private_prefixes) and not any(map(real.is_relative_to, self._own))
 
     def shown(self, place: Place) -> str:
         """A short path that leads back to the same place."""

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import stat
+from pathlib import Path
 
 from cellhost import Settings, printable
 
@@ -18,9 +19,9 @@ done; shift 2; exec "$@"
 """If the file `$1` is indeed hidden, and HOME is the command's own temp folder, has git ignore the names in `$2`."""
 
 
-def files_to_hide(settings: Settings, found: Survey) -> tuple[str, ...]:
+def files_to_hide(settings: Settings, workspace: Path, found: Survey) -> tuple[str, ...]:
     """The real paths of the workspace's .env files, but for those that a grant names and those with nothing to hide."""
-    grant, inside = settings.sandbox.grants.get("shell"), os.path.realpath(settings.workspace_dir) + os.sep
+    grant, inside = settings.sandbox.grants.get("shell"), os.path.realpath(workspace) + os.sep
     named = (*grant.read, *grant.write) if grant else ()
     # No link is followed for a grant, since a command could make it lead to another such file.
     granted = {os.path.normpath(settings.home.resolve() / os.path.expanduser(path)) for path in named}

@@ -54,7 +54,7 @@ class Job:
         self.is_background = is_background
         self.done = threading.Event()
         saved = SavedFiles.of(caller)
-        self._host = caller.host
+        self._host, self._scope = caller.host, caller.scope
         self._report: Callable[[Progress], object] | None = None if is_background else caller.report
         self._guard = guard
         self._timeout = timeout
@@ -122,7 +122,7 @@ class Job:
         with ExitStack() as last_to_first:
             self._watch = last_to_first.enter_context(self._guard.watching()) if self._guard else None
             self._hide_secrets()
-            sandbox = self._host.open_sandbox(replace(SOURCE, hidden=self._hidden))
+            sandbox = self._host.open_sandbox(replace(SOURCE, hidden=self._hidden), self._scope)
             last_to_first.enter_context(closing(sandbox))
             if self._guard and not sandbox.confines:
                 raise CallError("denied", "The sandbox has stopped confining, so the command wasn't run.")
@@ -160,7 +160,7 @@ class Job:
 
     def _hide_secrets(self) -> None:
         settings, found = self._host.settings, self._watch.found if self._watch else Survey([], [])
-        self._hidden = files_to_hide(settings, found)
+        self._hidden = files_to_hide(settings, self._guard.workspace.folder, found) if self._guard else ()
         secrets = secrets_within_reach(settings, found.env_files)
         for output in self._outputs:
             output.hide(secrets)

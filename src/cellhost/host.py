@@ -20,7 +20,7 @@ from cellhost.records.models import ModelExchange
 from cellhost.records.plugins import PluginInfo
 from cellhost.records.policies import Grant
 from cellhost.records.results import Progress
-from cellhost.records.scopes import OWNER
+from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import ModelSettings, Settings
 from cellhost.records.sources import CellInfo, LoadError, Source
@@ -223,9 +223,9 @@ class Host:
         if self._services.plugins.implements("cellhost_model_replied"):
             self._services.plugins.notify("cellhost_model_replied", exchange=exchange)
 
-    def open_sandbox(self, source: Source) -> Sandbox:
-        """The sandbox that this source gets if it isn't trusted, with the grants of its name."""
-        return self._services.registry.open_sandbox(source)
+    def open_sandbox(self, source: Source, scope: Scope = OWNER) -> Sandbox:
+        """The sandbox that this source gets if it isn't trusted, with the grants of its name and a scope's folders."""
+        return self._services.registry.open_sandbox(source, scope)
 
     def start_background(self, agent: ParentLoop | None = None) -> None:
         """Start the cells' background work, such as scheduled tasks, in this process until the host closes.

@@ -134,6 +134,20 @@ def test_a_nested_call_stays_in_its_callers_scope(forked):
     assert run(forked, "alice", nested, "relay")["result"] == places(forked, "alice")
 
 
+def test_file_and_shell_work_in_the_scopes_workspace_and_reach_no_other(forked):
+    host = start(forked)
+    canaries = {user: workspace_of(host.settings, Scope(user)) / "canary" for user in (None, "alice", "bob")}
+    for user, canary in canaries.items():
+        host.call("file", {"command": "write", "path": "canary", "content": f"of {user}"}, session_id=user)
+        assert canary.read_text() == f"of {user}"
+
+    for user in canaries:
+        cat = {"command": "run", "cmd": ["cat", *map(str, canaries.values())]}
+        assert host.call("shell", cat, session_id=user)["output"] == f"of {user}"
+        reads = [host.call("file", {"command": "read", "path": str(it)}, session_id=user) for it in canaries.values()]
+        assert [read.get("error_type") for read in reads] == [None if it == user else "denied" for it in canaries]
+
+
 def test_each_scope_has_stores_of_its_own(forked):
     host, alice = start(forked), Scope("alice")
     assert host.call("memory", {"command": "store", "title": "pin", "content": "4711"}, session_id="alice")["id"]

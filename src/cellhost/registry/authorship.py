@@ -68,7 +68,10 @@ class Authorship:
     def _is_open_to_cells(self, source: Source) -> bool:
         settings = self._settings()
         granted = (path for grant in settings.sandbox.grants.values() for path in grant.write)
-        writable = [*cells_folders(settings), *(settings.home / os.path.expanduser(path) for path in granted)]
+        writable = [
+            *cells_folders(settings),
+            *(os.path.join(settings.home, os.path.expanduser(path)) for path in granted),
+        ]
         files = [os.path.realpath(os.path.join(source.root, file)) for file in source.files] if source.root else []
         return any(contains(folder, file) for folder in map(os.path.realpath, writable) for file in files)
 

@@ -108,6 +108,8 @@ class PolicyMaker:
 
     def for_scope(self, source: Source, owners: Policy, scope: Scope) -> Policy:
         """The rights that a revision was loaded with, but with a scope's own folders in place of the owner's."""
+        if scope == OWNER:
+            return owners
         data_dir, log = self._data_and_log(source, scope)
         moved = {owners.workspace: str(workspace_of(self._settings, scope)), owners.data_dir: data_dir}
         write = tuple(moved.get(path, path) for path in owners.write)

@@ -105,7 +105,7 @@ class Parser:
 class _ParserWorker:
     def __init__(self, call: Call, source: Source) -> None:
         with ExitStack() as on_failure:
-            self._sandbox = call.host.open_sandbox(source)
+            self._sandbox = call.host.open_sandbox(source, call.scope)
             on_failure.callback(self._sandbox.close)
             self._worker: Worker = self._sandbox.start(ParserCell.__name__)
             on_failure.pop_all()
