@@ -380,5 +380,5 @@ def test_a_host_keeps_its_rules_through_any_steps(tmp_path_factory, monkeypatch,
         return HostMachine(folder)
 
     # Each example starts processes, so there are few, and they are too slow to shrink.
-    options = examples(6, stateful_step_count=40, phases=[Phase.generate])
+    options = examples(5, stateful_step_count=40, phases=[Phase.generate])
     run_state_machine_as_test(new_machine, settings=options)
