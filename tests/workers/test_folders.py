@@ -1,6 +1,8 @@
 """A running host outlives the folders that it gave its workers."""
 
 import shutil
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -58,3 +60,17 @@ def test_files_that_come_and_go_cost_no_worker(forked):
     forked.run(WRITE.format("'.'"))
     (forked.workspace / "file").unlink()
     assert forked.who() == worker
+
+
+def test_the_folder_that_a_program_started_in_stays_closed_when_it_leaves(home, tmp_path):
+    program = """
+        import os, sys
+        from cellhost import Host
+        os.chdir(sys.argv[1])
+        with Host(".", watch=False) as host:
+            print(host.call("reader")["error_type"])
+    """
+    home.write("../app/main.py", program)
+    home.cell("reader", f"def _cmd_go(self): open({str(home.write('../app/config/keys.json', '{}').resolve())!r})")
+    done = subprocess.run([sys.executable, "-m", "main", home.path], cwd=tmp_path / "app", capture_output=True)
+    assert done.stdout == b"denied\n", done.stderr

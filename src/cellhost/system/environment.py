@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 from cellhost.system.files import current_folder, digest, signature
 
 PACKAGE_DIR = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_STARTED_IN = current_folder()
+"""`python -m` puts it on the import path, where it stays when the program changes folder."""
 
 
 class Environment(NamedTuple):
@@ -26,7 +28,7 @@ class Environment(NamedTuple):
 def python_path() -> tuple[str, ...]:
     """The host's import path, less the embedding program's own folder, which is no business of a cell's."""
     script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-    private = {current_folder(), os.path.dirname(os.path.realpath(script)) if script else ""}
+    private = {_STARTED_IN, current_folder(), os.path.dirname(os.path.realpath(script)) if script else ""}
     asked_for = os.environ.get("PYTHONPATH", "").split(os.pathsep) + site.getsitepackages()
     private -= {os.path.abspath(entry) for entry in asked_for if entry} | {os.path.dirname(PACKAGE_DIR)}
     entries = (os.path.abspath(entry) for entry in sys.path if entry and isinstance(entry, str))
