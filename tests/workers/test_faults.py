@@ -90,13 +90,14 @@ def test_a_forked_child_that_returns_from_the_command_gives_no_second_answer(rig
     assert rig.who() == worker
 
 
-def test_a_worker_that_died_while_idle_is_replaced_unnoticed(rig):
+def test_a_worker_that_died_while_idle_is_logged_and_replaced(rig, caplog):
     rig.start()
     rig.run("hold('worker'); threading.Thread(target=lambda: (wait_for('die'), os._exit(1))).start()")
     rig.open("die")
     rig.wait_for_end("worker")
     assert rig.run("note('ran'); value = 1") == {"result": 1}
     assert rig.journal() == ["ran"]
+    assert "cell gets a new worker" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ class ExclusiveCall(Place, QueuedCall):
         except CallError as error:
             assert self.slot
             if isinstance(error, WorkerGoneError) and self._rejoin(self.slot):
-                _log.info("%s gets a new worker. %s", self._call.tool, error)
+                _log.warning("%s gets a new worker. %s", self._call.tool, error)
                 return None
             self._unanswered = error.error_type == "crashed"
             raise self._explained(error, self.slot) from None
