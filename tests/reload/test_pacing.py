@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from cellhost import hookimpl
-from cellhost.registry import entry, pacing
+from cellhost.pool import pacing
+from cellhost.registry import entry
 from support import own_tools, wait_until
 from support.built_ins import only_built_ins
 
@@ -43,13 +45,17 @@ def busy_core():
     stop()
 
 
-def test_imports_that_compute_take_turns(home, two_cores):
+@pytest.mark.parametrize("when", ["at the start", "for calls"])
+def test_imports_that_compute_take_turns(home, two_cores, when):
     for index in range(8):
         header = f"import time\nbegan = time.time()\n{computing(0.15)}\nended = time.time()"
         home.cell(f"cell{index}", "def _cmd_go(self): return began, ended", header)
+    if when == "for calls":  # With its descriptions cached, a host starts no worker until it is called.
+        home.host().close()
     host = home.host()
 
-    spans = [host.call(name)["result"] for name in own_tools(host)]
+    with ThreadPoolExecutor(8) as callers:
+        spans = [result["result"] for result in callers.map(host.call, own_tools(host))]
     assert (len(spans), host.errors()) == (8, [])
     assert max(sum(began <= moment < ended for began, ended in spans) for moment, _ in spans) <= 4
 

@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import nullcontext
 from queue import SimpleQueue
 
 from cellhost.errors import CallError
@@ -97,7 +98,9 @@ class CellQueue:
         """Fill a new slot. If that fails, the first in the queue fails with it, and the next gets a try of its own."""
         spec = self.spec
         try:
-            description = self._load(slot, spec)
+            # The registry paces a first load itself. A cell that has loaded before is unlikely to hang.
+            with self.supervisor.pacer.core(self._policy.load_timeout) if spec else nullcontext():
+                description = self._load(slot, spec)
         except BaseException as error:
             return self._give_up(slot, error)
         announced: SimpleQueue[None] = SimpleQueue()
@@ -116,6 +119,8 @@ class CellQueue:
             announced.put(None)
 
     def _load(self, slot: Slot, spec: CellSpec | None) -> Description:
+        if slot.killed:  # The host closed while it waited for a core.
+            raise TimeoutError
         worker = self._sandbox.start_cell(spec) if spec else self._sandbox.start(None)
         seconds = bounded(self._policy.load_timeout + self._sandbox.startup_seconds)
         with self.supervisor.lock:

@@ -10,6 +10,7 @@ from functools import partial
 from time import monotonic
 from typing import Protocol
 
+from cellhost.pool.pacing import Pacer
 from cellhost.pool.threads import Job, LimitedThreads, Threads
 from cellhost.sandbox.base import Worker
 from cellhost.sandbox.remote import RemoteWorker
@@ -60,6 +61,7 @@ class Supervisor:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.threads = Threads()
+        self.pacer = Pacer()
         self.closed = False
         self.wanting_room: set[SlotOwner] = set()
         self.crowded_since = math.inf

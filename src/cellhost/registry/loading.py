@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from cellhost.errors import CallError, CellhostError
 from cellhost.plugins import Plugins
+from cellhost.pool.pacing import is_overloaded
 from cellhost.pool.runners import WorkerGroup
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.policies import Grant, Policy
@@ -20,7 +21,6 @@ from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.records.specs import CellSpec, Description, Problem, Stage
 from cellhost.registry.building import Built, ToolBuilder
 from cellhost.registry.descriptions import Described, Descriptions
-from cellhost.registry.pacing import Pacer, is_overloaded
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.in_host import InHostSandbox
@@ -60,7 +60,6 @@ class SourceLoader:
         remedy: Callable[[Source, Grant], Remedy | None],
         policy_for: Callable[[Source, Policy, Scope], Policy],
     ) -> None:
-        self._pacer = Pacer()
         self._remedy = remedy
         self._policy_for = policy_for
         self._settings = settings
@@ -132,7 +131,7 @@ class SourceLoader:
         if known:
             return self._build(source, workers, known, [])
         try:
-            with nullcontext() if workers.sandbox.reentrant else self._pacer.core(lease):
+            with nullcontext() if workers.sandbox.reentrant else self._supervisor.pacer.core(lease):
                 started = monotonic()
                 description = workers.describe(keep_worker)
         except Exception as error:

@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 
 from cellhost.cell import running
 from cellhost.plugins import Plugins
+from cellhost.pool.pacing import usable_cores
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.approvals import Answer, Approval
 from cellhost.records.calls import Call
@@ -29,7 +30,6 @@ from cellhost.registry.entry import Attempt, Entry
 from cellhost.registry.installer import Installer
 from cellhost.registry.loading import Loaded, SourceLoader
 from cellhost.registry.names import NameOwners
-from cellhost.registry.pacing import usable_cores
 from cellhost.registry.snapshot import Snapshot
 from cellhost.registry.sources import Discovery, Sources
 from cellhost.registry.state import Reload, State
