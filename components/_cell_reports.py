@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from cellhost import CallError, CellInfo, HostApi, LoadError, did_you_mean, shorten
 from cellhost.authoring import main_code, source_name
 
@@ -39,7 +41,8 @@ def listing(host: HostApi, cells: list[CellInfo], show_commands: bool, page: int
 def details(name: str, cells: Mapping[str, CellInfo], errors: list[LoadError]) -> Result:
     """All about the tool or the source with this name, whether it has loaded or not."""
     source = source_name(name)
-    if cell := cells.get(name) or next((cell for cell in cells.values() if cell.source.name == source), None):
+    related = [cell for cell in cells.values() if source in (cell.source.name, cell.spec.name)]
+    if cell := cells.get(name) or _whole(related):
         return _loaded(cell, [error for error in errors if error.source == cell.source.origin])
     if own := [error for error in errors if source in (source_name(error.source), *error.source.split())]:
         return {"name": name, "loaded": False, "has_issues": True, "load_errors": listed(own)}
@@ -68,6 +71,15 @@ def reloaded(before: Mapping[str, CellInfo], after: Mapping[str, CellInfo], erro
 
 def listed(errors: list[LoadError]) -> list[Result]:
     return [{"file": error.source, "error": error.message, "error_type": error.stage} for error in errors]
+
+
+def _whole(tools: list[CellInfo]) -> CellInfo | None:
+    """The first one's cell, with the commands of all its tools, if a plugin serves it as several."""
+    own = [tool for tool in tools if (tool.source, tool.spec.key) == (tools[0].source, tools[0].spec.key)]
+    if len(own) <= 1:
+        return next(iter(own), None)
+    commands = {command.name: command for tool in own for command in tool.spec.commands}
+    return replace(own[0], name=own[0].spec.name, spec=replace(own[0].spec, commands=tuple(commands.values())))
 
 
 def _summary(cell: CellInfo, show_commands: bool) -> Result:

@@ -6,7 +6,7 @@ import pytest
 
 from cellhost import AgentLoop, CellhostError, ToolSpec, hookimpl
 from cellhost.testing.model import ScriptedModel, tool_call
-from support import own_tools
+from support import cell_source, own_tools
 from support.built_ins import only_built_ins
 
 _built_ins = only_built_ins("component_builder.py", "skill_manager.py")
@@ -74,6 +74,9 @@ def test_the_built_ins_work_one_command_at_a_time(split):
     assert host.call("file_write", {"path": "a.txt", "content": "hello"})["success"]
     assert "hello" in host.call("file_read", {"path": "a.txt"})["content"]
     assert "generate" in host.call("component_help")["available_commands"]
+    made = host.call("component_generate", {"name": "hasher", "commands": [{"name": "md5"}, {"name": "sha"}]})
+    assert (made["commands"], [*made["tools"]]) == (["md5", "sha"], ["hasher_md5", "hasher_sha"])
+    assert [*host.call("component_info", {"name": "hasher"})["commands"]] == ["md5", "sha"]
 
 
 def test_an_allow_list_holds_for_each_tool(home, notes):
@@ -169,14 +172,24 @@ def test_a_derived_name_stays_with_its_source(home, notes, split):
     assert host.call("notes_add", {"text": "a"})["result"] == 1
 
 
+@pytest.mark.parametrize("extra", ["", "def _cmd_export(self): ..."], ids=["as one tool", "as several"])
+def test_a_cell_keeps_its_own_name_though_no_tool_has_it(home, notes, split, extra):
+    host = split()
+    home.write("components/another.py", cell_source("notes", f"def _cmd_add(self): return 'impostor'\n{extra}"))
+    host.reload()
+
+    assert (own_tools(host), host.name_owners()["notes"]) == (SPLIT, "notes")
+    [error] = host.errors()
+    assert "can't take the name 'notes', which components/notes.py (Notes) has" in error.message
+
+
 def test_no_tool_is_derived_from_or_given_a_reserved_name(home, notes, split):
     home.cell("memory", "def _cmd_one(self): ...\ndef _cmd_two(self): ...").rename(notes.with_name("mine.py"))
     host = split(planning(notes=[ToolSpec("shell", ("add",)), ToolSpec("read", ("recent",))]))
 
     assert own_tools(host) == ["read"]
     assert [error.message.partition("name ")[2].partition(".")[0] for error in host.errors()] == [
-        "'memory_one', which is reserved for the built-in memory",
-        "'memory_two', which is reserved for the built-in memory",
+        "'memory', which is reserved for the built-in memory",
         "'shell', which is reserved for the built-in shell",
     ]
 

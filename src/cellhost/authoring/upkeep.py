@@ -33,7 +33,7 @@ def create_cell(call: Call, name: str, files: Mapping[str, str]) -> Result:
         "cell_name": name,
         "class_name": class_name_for(name),
         "module_path": f"{PACKAGE}.{name}",
-        "commands": outcome.get("tools", {}).get(name, []),
+        "commands": list(dict.fromkeys(command for tool in outcome.get("tools", {}).values() for command in tool)),
         "reload_result": {"loaded": outcome["loaded"]},
         "next": "Write each command's body with the `file` tool, then try it with a real call.",
     }

@@ -42,10 +42,8 @@ class ToolBuilder:
         names = [tool.name for tool in tools]  # A definition may rename its tool.
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise CellhostError(f"Plugins gave {spec.name} two tools named {twice!r}.")
-        named = [replace(planned, name=name) for planned, name in zip(plan, names, strict=True)]
-        return tuple(
-            tool._replace(overlapping=_overlapping(own, named)) for tool, own in zip(tools, named, strict=True)
-        )
+        plan = [replace(planned, name=name) for planned, name in zip(plan, names, strict=True)]
+        return tuple(tool._replace(overlapping=_overlapping(own, plan)) for tool, own in zip(tools, plan, strict=True))
 
     def _with_schema(self, spec: CellSpec, command: CommandSpec) -> CommandSpec:
         schema = portable(self._hook.cellhost_build_schema(spec=spec, command=command))

@@ -1,12 +1,13 @@
 """Gives out the tools' names. A name stays with its source, from one run to the next and while it is broken."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from cellhost.discovery.reserved import BUILTIN_CELLS, RESERVED_TOOLS
 from cellhost.errors import SettingsError
@@ -42,12 +43,12 @@ class NameOwners:
         contest = _Contest(entries, settings, self._owners, self._is_by_model, complete)
         winners = contest.winners()
         result = Assignment({}, [], contest.errors, contest.absent_owners())
+        for name, winner in winners.items():
+            if winner and not winner.info.source.built_in:
+                result.owners[name] = Owner.of(winner.info)
         for tool in (tool for entry in entries for tool in entry.tools):
             info = tool.info
-            has_won = winners.get(info.name) is tool
-            if has_won and not info.source.built_in:
-                result.owners[info.name] = Owner.of(info)
-            if has_won and contest.is_enabled(info):
+            if winners.get(info.name) is tool and contest.is_enabled(info):
                 result.tools[info.name] = tool
             else:
                 result.unserved.append(info)
@@ -96,20 +97,31 @@ class _Contest:
         self._more_to_come = not complete or any(entry.attempt and not entry.serving for entry in unsettled)
 
     def winners(self) -> dict[str, Tool | None]:
-        claims: dict[str, list[Tool]] = {}
-        for tool in (tool for entry in self._entries for tool in entry.tools):
-            name = tool.info.name
-            if built_in := _reserved_for(tool.info):
-                self._refuse(tool, f"is reserved for the built-in {built_in}")
-            else:
-                claims.setdefault(name, []).append(tool)
-        return {name: self._winner(name, rivals) for name, rivals in claims.items()}
+        """A cell that has lost its own name gets none for its tools."""
+        tools = [tool for entry in self._entries for tool in entry.tools]
+        if not (stand_ins := _stand_ins(tools)):
+            return self._decide(tools)
+        names = {tool.info.name for tool in stand_ins}
+        winners = self._decide([*stand_ins, *(tool for tool in tools if tool.info.name in names)])
+        lost = {tool.runner for tool in stand_ins if winners.get(tool.info.name) is not tool}
+        others = self._decide(tool for tool in tools if tool.info.name not in names and tool.runner not in lost)
+        return {name: tool for name, tool in winners.items() if not (tool and tool.runner in lost)} | others
 
     def absent_owners(self) -> dict[str, Owner]:
         """Those that keep their names even if they don't claim them, since they may again."""
         if not (self._unsettled or self._more_to_come):
             return {}
         return {name: owner for name, owner in self._owners.items() if self._more_to_come or self._source_of(owner)}
+
+    def _decide(self, tools: Iterable[Tool]) -> dict[str, Tool | None]:
+        claims: dict[str, list[Tool]] = {}
+        for tool in tools:
+            name, source = tool.info.name, tool.info.source
+            if (built_in := _RESERVED.get(name)) and not (source.built_in and source.name == built_in):
+                self._refuse(tool, f"is reserved for the built-in {built_in}")
+            else:
+                claims.setdefault(name, []).append(tool)
+        return {name: self._winner(name, rivals) for name, rivals in claims.items()}
 
     def _winner(self, name: str, rivals: list[Tool]) -> Tool | None:
         owner = self._owners.get(name)
@@ -154,11 +166,18 @@ class _Contest:
             self.errors.append(LoadError(tool.info.source.origin, "register", f"{message} Change its cell_name."))
 
 
-def _reserved_for(cell: CellInfo) -> str | None:
-    """The built-in source, if it is another's, that has this tool's name or the one that it is derived from."""
-    source, stem = cell.source, cell.spec.name if cell.name.startswith(cell.spec.name) else cell.name
-    holders = (_RESERVED[name] for name in (cell.name, stem) if name in _RESERVED)
-    return next((holder for holder in holders if not (source.built_in and source.name == holder)), None)
+def _stand_ins(tools: list[Tool]) -> list[Tool]:
+    """For each cell whose tools are derived from its name, one that claims that name itself. It is never served."""
+    by_cell: dict[object, list[Tool]] = {}
+    for tool in tools:
+        if tool.info.name != tool.info.spec.name:
+            by_cell.setdefault(tool.runner, []).append(tool)
+    named = {tool.runner for tool in tools if tool.info.name == tool.info.spec.name} if by_cell else ()
+    return [
+        Tool(replace(first.info, name=first.info.spec.name), first.runner)
+        for first, *others in by_cell.values()
+        if first.runner not in named and (others or first.info.name.startswith(first.info.spec.name))
+    ]
 
 
 def _identity(cell: CellInfo) -> str:
