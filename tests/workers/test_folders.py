@@ -70,7 +70,7 @@ def test_the_folder_that_a_program_started_in_stays_closed_when_it_leaves(home, 
         with Host(".", watch=False) as host:
             print(host.call("reader")["error_type"])
     """
-    home.write("../app/main.py", program)
+    home.write("../app/service/main.py", program)
     home.cell("reader", f"def _cmd_go(self): open({str(home.write('../app/config/keys.json', '{}').resolve())!r})")
-    done = subprocess.run([sys.executable, "-m", "main", home.path], cwd=tmp_path / "app", capture_output=True)
+    done = subprocess.run([sys.executable, "-m", "service.main", home.path], cwd=tmp_path / "app", capture_output=True)
     assert done.stdout == b"denied\n", done.stderr
