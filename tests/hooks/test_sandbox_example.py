@@ -5,8 +5,9 @@ import os
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
-from cellhost import Source
+from cellhost import CommandSandbox, Source, hookimpl
 from cellhost.testing.conformance import CHECKS, Bench
 from support import ROOT, wait_until
 
@@ -60,3 +61,18 @@ def test_more_bytes_than_a_pipe_holds_pass_through_whole(bench):
         program.let_go()
         assert program.stdout.readall() == data
         assert program.wait(20) == 0
+
+
+def test_a_program_gets_what_a_command_sandbox_does_in_start(home):
+    class Marking(CommandSandbox):
+        confines = True
+
+        def start(self, key):
+            return CommandSandbox(self.source, replace(self.policy, env=self.policy.env | {"MARK": "set"})).start(key)
+
+    class Plugin:
+        @hookimpl
+        def cellhost_open_sandbox(self, source, policy):
+            return Marking(source, policy)
+
+    assert home.host(plugins=[Plugin]).call("shell", {"command": "run", "cmd": "echo $MARK"})["output"] == "set\n"

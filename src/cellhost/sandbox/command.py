@@ -47,6 +47,8 @@ class CommandSandbox(Sandbox):
         return _CommandWorker(command, self.source, self.policy, key, needs_temp=not self.confines)
 
     def start_program(self, command: list[str]) -> Program:
+        if type(self).start is not CommandSandbox.start:  # `wrap` may not be all that confines its workers.
+            return super().start_program(command)
         make_folders(self.policy)
         command = self.wrap(launcher_command(command, self.policy.memory_mb))
         with _group_options(self.policy, needs_temp=not self.confines) as options:
