@@ -49,7 +49,7 @@ class QueuedCall(Waiting, ABC):
 
     _supervisor: Supervisor
     _unstarted: list[Job] | None = None
-    _fail_job: Callable[[CallError], None] | None = None
+    _fail: Callable[[CallError], None] | None = None
 
     @abstractmethod
     def join(self) -> bool:
@@ -76,7 +76,7 @@ class QueuedCall(Waiting, ABC):
 
         `fail` ends the wait for the job, if the call is lost while an approver holds that thread. It mustn't block.
         """
-        self._unstarted, self._fail_job = [job], fail
+        self._unstarted, self._fail = [job], fail
         self._when_ready(lambda: self._submit(self._start_job))
 
     def abandon(self) -> None:
@@ -88,6 +88,10 @@ class QueuedCall(Waiting, ABC):
     @abstractmethod
     def _leave(self) -> None:
         """Give up the place or the worker. It can be run again after an interruption at any point."""
+
+    def _fail_job(self, error: CallError) -> None:
+        if self._fail:
+            self._fail(error)
 
     def _submit(self, job: Job) -> None:
         self._supervisor.threads.submit(job)

@@ -23,8 +23,9 @@ _log = logging.getLogger("cellhost")
 
 class ExclusiveCall(Place, QueuedCall):
     _unanswered = False
-    """Whether the worker may have the request, and has given no answer."""
+    """Whether the worker may have the call, and has given no answer."""
     _resends: int | None = None
+    """How many more workers may be tried, once one has been found gone."""
 
     def __init__(self, queue: CellQueue, key: str, call: Call) -> None:
         self.since = call.created
@@ -46,7 +47,7 @@ class ExclusiveCall(Place, QueuedCall):
             try:
                 self._begin()
                 return worker.answers_within(_BRIEF_SECONDS, self._key, self._call)
-            except (OSError, WorkerGoneError):  # The request went unread, and `run` will find another worker.
+            except (OSError, WorkerGoneError):  # The call went unread, and `run` will find another worker.
                 pass
         return False
 
@@ -56,7 +57,7 @@ class ExclusiveCall(Place, QueuedCall):
             while True:
                 if self.error or not self.ready:
                     self.wait()
-                if (result := self._ask(self._begin())) is not None:
+                if (result := self._call_worker(self._begin())) is not None:
                     return result
         finally:
             self._call.on_request = None
@@ -80,7 +81,7 @@ class ExclusiveCall(Place, QueuedCall):
                 self._supervisor.set_due(slot, self._queue.timeout)
         return slot.worker
 
-    def _ask(self, worker: Worker) -> Result | None:
+    def _call_worker(self, worker: Worker) -> Result | None:
         """None if the call went unread, and waits for another worker."""
         try:
             result = worker.call(self._key, self._call)
@@ -101,7 +102,7 @@ class ExclusiveCall(Place, QueuedCall):
         with self._supervisor.lock:
             if slot.killed:
                 raise killed
-            slot.on_taken = lambda: self._fail_job and self._fail_job(self._explained(killed, slot))
+            slot.on_taken = lambda: self._fail_job(self._explained(killed, slot))
         outcome = answer(request, self._call)
         with self._supervisor.lock:
             if slot.killed:  # The worker's descriptors may be another's by now.
@@ -124,6 +125,7 @@ class ExclusiveCall(Place, QueuedCall):
         return True
 
     def _explained(self, error: CallError, slot: Slot) -> CallError:
+        """The worker only knows that it was lost, and not that the host killed it, or why."""
         if self._call.cancellation.cancelled:
             return cancelled()
         if not (slot.killed and self._unanswered):

@@ -59,7 +59,7 @@ class CellQueue:
         if self.waiting:
             self.waiting.pop(place, None)
         if place.slot and place.slot.holder is place:
-            self._rest(place.slot)
+            self._make_idle(place.slot)
         if self.waiting:
             self.advance()
         if self.retired or (self in self.supervisor.wanting_room and not self.wants_worker()):
@@ -82,7 +82,7 @@ class CellQueue:
         self.retired = True
         for slot in self.slots:
             if slot.holder is None:
-                self._rest(slot)
+                self._make_idle(slot)
 
     def is_empty(self) -> bool:
         return not (self.waiting or self.slots or self.supervisor.is_stopping(self))
@@ -110,7 +110,7 @@ class CellQueue:
             if self.waiting and not slot.dismissed:
                 slot.holder, next(iter(self.waiting)).announced = None, announced
             else:
-                self._rest(slot)
+                self._make_idle(slot)
             self.advance()
         try:
             if spec:  # Only now, since a listener of the registry may call this very cell.
@@ -154,8 +154,8 @@ class CellQueue:
             self.supervisor.review_soon()
             self.supervisor.wanting_room.add(self)
 
-    def _rest(self, slot: Slot) -> None:
-        """A busy cell mustn't starve another whose call came first."""
+    def _make_idle(self, slot: Slot) -> None:
+        """Keep the worker for the next call, or dismiss it: a busy cell mustn't starve one whose call came first."""
         supervisor = self.supervisor
         if self.waiting:
             slot.dismissed |= supervisor.crowded_since < self.waiting_since()

@@ -56,6 +56,7 @@ class Supervisor:
     """Callers only mark slots. All that follows from the marks happens in `_review`, which Ctrl-C can't reach.
 
     There is one deadline for the nearest of all, so a call needs no timer and an idle host no CPU.
+    `set_due`, `kill`, `review_soon`, `clean_up` and `is_stopping` need `lock` to be held.
     """
 
     def __init__(self) -> None:
@@ -70,6 +71,7 @@ class Supervisor:
         self._slots: set[Slot] = set()
         self._cleanups: list[tuple[Callable[[], bool], Job]] = []
         self._stopping: list[object] = []
+        """The owner of each worker that is being stopped, and each cleanup under way."""
         self._changed = threading.Condition(self.lock)
         self._next_review = math.inf
         self._deadline: deadlines.Deadline | None = None
@@ -92,7 +94,6 @@ class Supervisor:
         self._review()
 
     def set_due(self, slot: Slot, seconds: float) -> None:
-        """The caller holds the lock, as for the next four."""
         slot.since = now = monotonic()
         slot.due = due = now + seconds
         if due < self._next_review:
@@ -144,8 +145,10 @@ class Supervisor:
             try:
                 now = monotonic()
                 for slot in [slot for slot in self._slots if slot.due <= now]:
-                    is_free = slot.holder is None or (slot.killed and slot.on_taken)
-                    self._remove(slot) if is_free else self._time_out(slot)
+                    if slot.holder is None or (slot.killed and slot.on_taken):
+                        self._remove(slot)
+                    else:
+                        self._time_out(slot)
                 self._share_room()
                 self._start_cleanups()
                 self._changed.notify_all()
@@ -155,13 +158,13 @@ class Supervisor:
                     self._deadline.cancel()
 
     def _share_room(self) -> None:
-        for owner in sorted(self.wanting_room, key=_claim):
+        for owner in sorted(self.wanting_room, key=_priority):
             while owner.wants_worker() and self._make_room():
                 self._slots.add(slot := Slot(owner, self.threads))
                 owner.slots.append(slot)
                 self.threads.submit(partial(owner.start_worker, slot))
         self.wanting_room = {owner for owner in self.wanting_room if owner.wants_worker()}
-        self.crowded_since = min(map(_claim, self.wanting_room), default=math.inf)
+        self.crowded_since = min(map(_priority, self.wanting_room), default=math.inf)
 
     def _make_room(self) -> bool:
         """The worker that has been idle longest makes way."""
@@ -218,8 +221,8 @@ class Supervisor:
         self._next_review = -math.inf
 
 
-def _claim(owner: SlotOwner) -> float:
-    """A cell with a worker of its own comes last, and takes none from a cell that has calls for it."""
+def _priority(owner: SlotOwner) -> float:
+    """Lowest first. A cell with a worker of its own comes last, and takes none from a busy cell."""
     return sys.float_info.max if owner.slots else owner.waiting_since()
 
 
