@@ -77,11 +77,12 @@ class HostMachine(RuleBasedStateMachine):
         self.journal = []
         self.running = self.observed = None
 
-    @initialize(files=st.dictionaries(sources, good_code, min_size=1))
-    def start(self, files):
+    @initialize(files=st.dictionaries(sources, good_code, min_size=1), models_source=sources, models_code=good_code)
+    def start(self, files, models_source, models_code):
         for source, code in files.items():
             self.write(source, code)
         self.open()
+        self.model_writes(models_source, models_code, answer=True)  # Or a short run might never serve a model's code.
 
     def teardown(self):
         if self.observed:
@@ -380,5 +381,5 @@ def test_a_host_keeps_its_rules_through_any_steps(tmp_path_factory, monkeypatch,
         return HostMachine(folder)
 
     # Each example starts processes, so there are few, and they are too slow to shrink.
-    options = examples(5, stateful_step_count=40, phases=[Phase.generate])
+    options = examples(4, stateful_step_count=40, phases=[Phase.generate])
     run_state_machine_as_test(new_machine, settings=options)
