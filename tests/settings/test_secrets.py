@@ -73,6 +73,14 @@ def test_keys_are_masked_and_no_entry_is_lost():
     assert [*Secrets("first1", "second2").mask({"first1": 1, "second2": 2}).items()] == [(HIDDEN, 1), (f"{HIDDEN}'", 2)]
 
 
+def test_a_text_file_is_masked_and_no_other_file_is_changed():
+    def file(data):
+        return {"mimeType": "application/octet-stream", "blob": base64.b64encode(data).decode()}
+
+    binary = file(b"\xff" + KEY.encode())
+    assert Secrets(KEY).mask([file(f"é {KEY}\n".encode()), binary]) == [file(f"é {HIDDEN}\n".encode()), binary]
+
+
 def test_media_and_clean_results_are_left_as_they_are():
     secrets, clean = Secrets("QUJDREVG"), {"url": "https://example.com/?q=1"}
     image = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(b"ABCDEFGH").decode()}

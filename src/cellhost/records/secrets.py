@@ -1,7 +1,7 @@
 """Masks known secrets in text and in results, however they have been spelled, encoded or cut."""
 
 import re
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
@@ -48,6 +48,8 @@ class Secrets:
             try:  # One search of the whole is far quicker than a walk.
                 encoded = msgspec.json.encode(value)
                 suspects = [form for form in self._forms if form.encoded_anchor in encoded]
+                if suspects and b'"mimeType"' in encoded:  # Inside a file, a secret has another form than outside.
+                    suspects = self._forms
             except (TypeError, ValueError, OverflowError, msgspec.EncodeError):
                 suspects = self._forms
         masked: _Value = _masked(value, suspects) if suspects else value
@@ -179,8 +181,17 @@ def _masked(value: Any, forms: list[_Form], key: str = "") -> Any:
         while name != key and (name in masked or name in value):  # Two secrets as keys stay two entries.
             name += "'"
         is_base64 = key in ("data", "blob") and "mimeType" in value and _is_base64(item)
-        masked[name] = item if is_base64 else _masked(item, forms, str(key))
+        masked[name] = _masked_file(item, forms) if is_base64 else _masked(item, forms, str(key))
     return masked
+
+
+def _masked_file(content: str, forms: list[_Form]) -> str:
+    """Only text is masked, since any other file would be ruined."""
+    try:
+        text = b64decode(content).decode()
+    except ValueError:
+        return content
+    return content if (masked := _masked(text, forms)) == text else b64encode(masked.encode()).decode()
 
 
 def _is_base64(item: object) -> bool:
