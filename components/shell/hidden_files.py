@@ -13,10 +13,11 @@ from .survey import Survey
 
 _MAX_NAMED = 5
 _IGNORING = """for file in $1; do
-    [ -c "$file" ] && [ "$HOME" = "${TMPDIR:-/tmp}" ] && mkdir -p ~/.config/git && echo "$2" > ~/.config/git/ignore
+    [ -c "$file" ] && echo "$2" > "${list:=${TMPDIR:-/tmp}/.gitignore}" &&
+        export GIT_CONFIG_PARAMETERS="'core.excludesFile=$list'"
 done; shift 2; exec "$@"
 """
-"""If the file `$1` is indeed hidden, and HOME is the command's own temp folder, has git ignore the names in `$2`."""
+"""If the file `$1` is indeed hidden, has git ignore the names in `$2`."""
 
 
 def files_to_hide(settings: Settings, workspace: Path, found: Survey) -> tuple[str, ...]:

@@ -50,6 +50,7 @@ def test_a_worker_holds_no_descriptor_but_its_own(home):
     home.cell("runner", RUNNER)
     host = home.host()
     links = [os.readlink(entry.path) for entry in os.scandir(f"/proc/{run(host, 'value = os.getpid()')}/fd")]
+    links = [link for link in links if not link.startswith("/proc/")]  # These keep its own files there in reach.
     assert sorted(link.partition(":")[0] for link in links) == ["/dev/null", "pipe", "pipe", "socket"]
 
 
@@ -134,8 +135,9 @@ def test_a_shell_can_fork_while_its_children_end(host):
         "from multiprocessing.shared_memory import SharedMemory as M\n"
         "one = M(create=True, size=1); one.buf[0] = 42; two = M(one.name); value = two.buf[0]; one.unlink()",
         "value = int(subprocess.check_output('echo 42 >a; cp -a a b; tar cf t b; tar xmf t; cat b', shell=True))",
+        "import multiprocessing, _multiprocessing as c; value = c.SemLock(1, 42, 99, '/joblib', True)._get_value()",
     ],
-    ids=["numpy", "spawn", "child-python", "shared-memory", "tools"],
+    ids=["numpy", "spawn", "child-python", "shared-memory", "tools", "bare-semaphore"],
 )
 def test_ordinary_work(host, code):
     assert run(host, code) == 42

@@ -22,7 +22,8 @@ from cellhost.system.environment import python_command
 from cellhost.system.process_group import ProcessGroup
 from cellhost.worker.launcher import launcher_command
 
-_TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP", "HOME", "USERPROFILE")
+_TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP")
+_HOME_VARIABLES = ("HOME", "USERPROFILE")
 
 
 class CommandSandbox(Sandbox):
@@ -66,9 +67,11 @@ def _group_options(policy: Policy, needs_temp: bool) -> Iterator[dict[str, Any]]
     with contextlib.ExitStack() as on_failure:
         if temp := tempfile.mkdtemp(prefix="cellhost-", dir=temp_folder()) if needs_temp else "":
             on_failure.callback(os.rmdir, temp)
+        home = policy.data_dir if os.path.isdir(policy.data_dir) else temp
+        folders = dict.fromkeys(_TEMP_VARIABLES, temp) | dict.fromkeys(_HOME_VARIABLES, home)
         yield {
             "temp": temp,
-            "env": dict.fromkeys(_TEMP_VARIABLES if temp else (), temp) | policy.env,
+            "env": {name: folder for name, folder in folders.items() if folder} | policy.env,
             "cwd": policy.workspace if os.path.isdir(policy.workspace) else temp or None,
         }
         on_failure.pop_all()

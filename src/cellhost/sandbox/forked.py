@@ -128,7 +128,16 @@ class ForkServer:
         system = None if policy.system == server.system else policy.system
         hidden = tuple(map(os.fsencode, policy.hidden))
         confinement = WorkerPolicy(
-            limits, read, granted_read, policy.network, policy.env, policy.workspace, system, hidden, command
+            limits,
+            read,
+            granted_read,
+            policy.network,
+            policy.env,
+            policy.workspace,
+            policy.data_dir,
+            system,
+            hidden,
+            command,
         )
         try:
             _send(spare.wire, confinement)

@@ -15,6 +15,12 @@ from cellhost.cell import BaseCell, CommandNotFoundError
 
 PACKAGE = "components"
 
+_IN_A_CHILD = """import sys
+from cellhost.worker.importer import SourceImporter
+
+del sys.modules[__name__]
+SourceImporter(__name__, {root!a}, {files!a}).load(__name__)
+"""
 _WORKERS_BUILTINS = dict(vars(builtins))
 """A worker has one importer, and a copy made after the fork would copy a page for each name."""
 _standard_import = builtins.__import__
@@ -59,6 +65,8 @@ class SourceImporter:
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
         package, _, inside = fullname.partition(".")
+        if fullname == "multiprocessing" and self.package == PACKAGE and self._files:
+            self._offer_to_children()
         if package != self.package:
             return None
         loader: Any = self
@@ -110,6 +118,14 @@ class SourceImporter:
         module = _standard_import(private, globals, locals, fromlist or (), level)
         top = name.partition(".")[0]
         return module if fromlist or private == name else sys.modules[self._private_name(top)]
+
+    def _offer_to_children(self) -> None:
+        """A process that a pool spawns gets our import path, and must find a cell's functions on it."""
+        import tempfile
+
+        sys.path.insert(0, folder := tempfile.mkdtemp(prefix=".source-"))
+        with open(os.path.join(folder, f"{PACKAGE}.py"), "w", encoding="ascii") as file:
+            file.write(_IN_A_CHILD.format(root=self._root, files=dict(self._files)))
 
     def _private_name(self, name: str) -> str:
         top = name.partition(".")[0]

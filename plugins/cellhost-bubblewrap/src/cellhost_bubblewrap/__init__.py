@@ -11,7 +11,7 @@ class Bubblewrap(CommandSandbox):
     def wrap(self, command: list[str]) -> list[str]:
         policy = self.policy
         tmpfs = ["--size", str(policy.memory_mb << 20), "--tmpfs"]
-        jail = ["bwrap", "--unshare-all", "--cap-drop", "ALL", *tmpfs, "/tmp", "--setenv", "HOME", "/tmp"]
+        jail = ["bwrap", "--unshare-all", "--cap-drop", "ALL", *tmpfs, "/tmp"]
         for path in policy.system + policy.read:
             jail += ["--ro-bind-try", path, path]
         jail += ["--proc", "/proc", "--dev", "/dev", *tmpfs, "/dev/shm"]

@@ -87,6 +87,15 @@ def check_private_temp(bench: Bench) -> None:
             bench.expect_hidden(PLAIN, "read", bench.canary(Path(folder)))
 
 
+def check_lasting_home(bench: Bench) -> None:
+    """Has a HOME of its own, which outlasts its worker"""
+    note = bench.do(GRANTED, "write", Path(bench.do(GRANTED, "environment")["HOME"], "note"), bench.secret)
+    bench.call(GRANTED, "crash")
+    again = Path(bench.do(GRANTED, "environment")["HOME"], "note")
+    expect(bench.attempt(GRANTED, "read", again) == bench.secret, "What it kept in HOME is gone.")
+    bench.expect_hidden(PLAIN, "read", note)
+
+
 def check_descriptors(bench: Bench) -> None:
     """Inherits none of the host's open files"""
     bench.expect_hidden(PLAIN, "read_descriptors")

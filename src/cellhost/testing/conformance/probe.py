@@ -259,3 +259,12 @@ def use_multiprocessing() -> int:
     child.join()
     with context.Pool(2) as pool, ProcessPoolExecutor(2, context) as executor:
         return int(shared.value + queue.get() + sum(pool.map(abs, [-4, -6])) + executor.submit(abs, -2).result())
+
+
+def use_spawned_pool() -> int:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply_async(allocate, [42]).get(_LINGER_SECONDS / 3)
+
+
+def crash() -> None:
+    os._exit(3)

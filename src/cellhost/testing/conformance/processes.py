@@ -40,6 +40,12 @@ def check_inspecting_others(bench: Bench) -> None:
             bench.expect_hidden(PLAIN, "read", f"/proc/{other.pid}/{file}")
 
 
+def check_inspecting_itself(bench: Bench) -> None:
+    """Can read about its own process in /proc"""
+    for file in ("cgroup", "maps", "mountinfo", "statm", "status"):
+        expect(bench.do(PLAIN, "read", f"/proc/self/{file}"), f"Its /proc/self/{file} is empty.")
+
+
 def check_signalling_others(bench: Bench) -> None:
     """Can't signal, limit or slow other processes"""
     for how in ("signal", "signal its group", "limit", "slow"):
@@ -60,7 +66,7 @@ def check_children(bench: Bench) -> None:
 
 def check_ordinary_work(bench: Bench) -> None:
     """Can use sqlite3, threads, asyncio and multiprocessing"""
-    for action in ("use_sqlite", "use_asyncio", "use_multiprocessing"):
+    for action in ("use_sqlite", "use_asyncio", "use_multiprocessing", "use_spawned_pool"):
         expect(bench.do(PLAIN, action) == 42, f"`{action}` gave a wrong answer.")
 
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 import sys
+from collections.abc import Iterable
 
 _SHARED = {
     "pidfd_send_signal": 424,
@@ -93,6 +94,14 @@ def prctl(option: int, value: int) -> None:
 
 def close_from(first: int, last: int = -1) -> None:
     syscall("close_range", first, last, 0)
+
+
+def close_all_but(kept: Iterable[int], first: int) -> None:
+    for fd in sorted(kept):
+        if first < fd:
+            close_from(first, fd - 1)
+        first = fd + 1
+    close_from(first)
 
 
 def signal_fd(*signals: int) -> int:

@@ -28,6 +28,7 @@ _ABSTRACT_SOCKETS_AND_SIGNALS = 3
 _ASK_VERSION = _PATH_BENEATH = 1
 
 READ = _EXECUTE | _READ_FILE | _READ_DIR
+LIST = _READ_DIR
 # With `_RESOLVE_UNIX` granted nowhere, the only sockets in reach are those that the worker's own processes made.
 WRITE = ~(_MAKE_CHAR | _MAKE_BLOCK | _RESOLVE_UNIX)
 

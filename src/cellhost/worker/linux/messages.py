@@ -36,6 +36,7 @@ class WorkerPolicy(Struct, array_like=True):
     network: bool
     env: dict[str, str]
     workspace: str
+    home: str
     system: tuple[str, ...] | None
     hidden: tuple[bytes, ...]
     """As bytes, since a name that a cell has chosen needn't be UTF-8."""

@@ -15,7 +15,7 @@ import msgspec
 
 from cellhost.worker.channel import Channel
 from cellhost.worker.launcher import launch
-from cellhost.worker.linux import filters, kernel, landlock, mounts, seccomp
+from cellhost.worker.linux import filters, kernel, landlock, mounts, own_process, seccomp
 from cellhost.worker.linux.messages import READY, Setup, WorkerPolicy
 from cellhost.worker.linux.site import sitecustomize
 from cellhost.worker.linux.warm_up import PLAIN, warm_up
@@ -35,6 +35,7 @@ class WorkerTemplate:
         os.environ.clear()
         os.environ["PYTHONPATH"] = os.path.dirname(sitecustomize.__file__)
         self._system = setup.system
+        self._cgroup_files = own_process.cgroup_files()
         self._landlock = landlock.Landlock(setup.abi)
         seccomp.install(filters.server_filter(setup.abi))
         self._filter = filters.worker_filter(setup.abi)
@@ -72,7 +73,8 @@ class WorkerTemplate:
         serve(channel)
 
     def _system_rules(self, system: tuple[str, ...]) -> list[landlock.Rule]:
-        return self._landlock.rules(system, landlock.READ) + self._landlock.rules([os.devnull], landlock.WRITE)
+        readable = (*system, *self._cgroup_files)
+        return self._landlock.rules(readable, landlock.READ) + self._landlock.rules([os.devnull], landlock.WRITE)
 
     def _prepare(self, wire: socket.socket, handover: socket.socket, temp: str) -> int:
         """Gives the ruleset so far. No other descriptor of the server's stays open."""
@@ -81,7 +83,7 @@ class WorkerTemplate:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         with contextlib.suppress(OSError):  # If the machine runs out of memory, cells go first.
             os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
-        os.environ["TMPDIR"] = os.environ["HOME"] = temp
+        os.environ["TMPDIR"] = temp
         ruleset = self._landlock.ruleset(self._rules + self._landlock.rules([temp], landlock.WRITE))
         socket.send_fds(handover, [b"."], [seccomp.install_with_listener(self._filter)])
         os.dup2(wire.fileno(), _WIRE, inheritable=False)
@@ -99,6 +101,7 @@ class WorkerTemplate:
         landlock.add(ruleset, self._landlock.rules(policy.limits.write, landlock.WRITE))
         landlock.add(ruleset, self._landlock.exact_rules(policy.granted_read, landlock.READ))
         landlock.add(ruleset, self._landlock.exact_rules(policy.limits.granted_write, landlock.WRITE))
+        landlock.add(ruleset, own := own_process.proc_rules(self._landlock))
         self._keep_listings()
         try:
             os.chdir(policy.workspace)
@@ -106,6 +109,7 @@ class WorkerTemplate:
             os.chdir(temp)
         if granted := policy.env.pop("PYTHONPATH", ""):
             os.environ["PYTHONPATH"] += os.pathsep + granted
+        os.environ["HOME"] = policy.home if os.path.isdir(policy.home) else temp
         os.environ.update(policy.env)
         _cap(resource.RLIMIT_DATA, policy.limits.memory_mb << 20)
         _cap(resource.RLIMIT_STACK, policy.limits.memory_mb << 20)
@@ -114,7 +118,7 @@ class WorkerTemplate:
         kernel.drop_privileges()
         seccomp.install(self._last_filters[policy.network])
         landlock.enforce(ruleset)
-        kernel.close_from(_WIRE + 1)
+        kernel.close_all_but([rule.fd for rule in own], _WIRE + 1)
 
     def _keep_listings(self) -> None:
         """Python lists a folder to import from it, which it soon can't where only pieces are readable."""

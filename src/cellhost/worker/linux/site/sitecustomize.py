@@ -84,7 +84,16 @@ def _move_heap(heap: Any) -> None:
     heap.Arena._dir_candidates = []
 
 
-_PATCHES = {"multiprocessing.util": _replace_primitives, "multiprocessing.heap": _move_heap}
+def _stop_measuring(executor: Any) -> None:
+    """joblib's processes would look up their own memory in /proc, which only the worker can."""
+    executor._USE_PSUTIL = False
+
+
+_PATCHES = {
+    "multiprocessing": _replace_primitives,
+    "multiprocessing.heap": _move_heap,
+    "joblib.externals.loky.process_executor": _stop_measuring,
+}
 
 
 class _Patcher:
