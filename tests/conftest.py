@@ -23,6 +23,7 @@ def _away_from_the_users_state(tmp_path_factory):
     """For the hosts that several tests share, which open before any test's own fixtures."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
 
 

@@ -1,10 +1,11 @@
 """Undoes what commands change of the programs that git would run, since those run outside the sandbox.
 
-Commands that overlap, in any host of one home, share the record that the first of them made. With one each, a
-later command would take an earlier one's change for the user's own, and put it back after it had been undone.
+Commands that overlap, in any host of one home and workspace, share the record that the first of them made. With one
+each, a later command would take an earlier one's change for the user's own, and put it back after it was undone.
 """
 
 import fcntl
+import hashlib
 import os
 import threading
 import time
@@ -46,11 +47,12 @@ class GitGuard:
             self._spare.cleanup()
 
     @contextmanager
-    def watching(self) -> Iterator["Watch"]:
+    def watching(self, git_dir: str | None = None) -> Iterator["Watch"]:
         """For as long as a command may run. The last check is made at the end of the block."""
-        with self._open("git-record") as shared, self._open("git-record.lock") as mutex:
+        name = f"git-record-{hashlib.sha256(os.fsencode(self.workspace.folder)).hexdigest()[:16]}"
+        with self._open(name) as shared, self._open(f"{name}.lock") as mutex:
             try:
-                watch = Watch(self, shared, mutex)
+                watch = Watch(self, shared, mutex, git_dir)
                 try:
                     yield watch
                 finally:
@@ -73,19 +75,22 @@ class GitGuard:
 class Watch:
     """One command's part. Each holds a shared lock on the record, by which a newcomer knows that it is in use."""
 
-    def __init__(self, guard: GitGuard, shared: BinaryIO, mutex: BinaryIO) -> None:
+    def __init__(self, guard: GitGuard, shared: BinaryIO, mutex: BinaryIO, git_dir: str | None) -> None:
         self.undone: list[str] = []
         self._guard = guard
         self._shared = shared
         self._mutex = mutex
+        self._outside = [git_dir] if git_dir else []
+        self._roots = [guard.workspace, *(Root(folder) for folder in self._outside)]
         with self._alone():
             survey = guard.surveyor.survey()
+            own = _Record(record(self._roots, survey.repositories + self._outside))
             try:
                 fcntl.flock(shared, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                self._record = self._load(_Record(record(guard.workspace, survey.repositories)))
+                self._record = self._load(own)
             else:
-                self._record = _Record(record(guard.workspace, survey.repositories))
+                self._record = own
                 self._store()
             fcntl.flock(shared, fcntl.LOCK_SH)
         self._undone_before = len(self._record.undone)
@@ -100,8 +105,9 @@ class Watch:
         with self._alone():
             started = time.monotonic()
             self._record = self._load(self._record)
-            restorer = Restorer(self._guard.workspace, self._record.entries)
-            if undone := [printable(line) for line in restorer.restore(self._guard.surveyor.survey().repositories)]:
+            restorer = Restorer(self._roots, self._record.entries)
+            repositories = self._guard.surveyor.survey().repositories + self._outside
+            if undone := [printable(line) for line in restorer.restore(repositories)]:
                 self._record.undone += undone
                 self._store()
             self.undone = self._record.undone[self._undone_before :]

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePath
 
@@ -41,9 +41,10 @@ Entries = dict[bytes, Entry]
 """By real path."""
 
 
-def record(workspace: Root, repositories: Iterable[str]) -> Entries:
+def record(roots: Sequence[Root], repositories: Iterable[str]) -> Entries:
+    """`roots` are the workspace and, if it is a linked worktree, its git folder."""
     entries: Entries = {}
-    for path, role in (found for repository in repositories for found in _control_paths(workspace, repository)):
+    for path, role in (found for repository in repositories for found in _control_paths(roots, repository)):
         if role != "hooks" and (entry := entries.get(key := os.fsencode(path)) or _entry_at(path)):
             entries[key] = replace(entry, roles=entry.roles | {role})
     return entries
@@ -55,8 +56,9 @@ class Restorer:
     What the record has anywhere may turn up elsewhere, so that a repository can be moved or copied.
     """
 
-    def __init__(self, workspace: Root, entries: Entries) -> None:
-        self._workspace = workspace
+    def __init__(self, roots: Sequence[Root], entries: Entries) -> None:
+        self._roots = roots
+        self._workspace = roots[0]
         self._before = {os.fsdecode(path): entry for path, entry in entries.items()}
         self._known = {
             (os.path.basename(path), role, entry.meaning)
@@ -73,7 +75,7 @@ class Restorer:
                 yield f"{repository} COULD NOT BE CHECKED ({error!r}). Tell the user before they run git."
 
     def _restore(self, repository: str) -> Iterator[str]:
-        for path, role in _control_paths(self._workspace, repository):
+        for path, role in _control_paths(self._roots, repository):
             if role == "hooks":
                 for hook, before in self._before.items():
                     # Elsewhere hooks may be tracked, and a checkout may fairly remove them.
@@ -135,25 +137,27 @@ class Restorer:
         return "\0" not in path and PurePath(os.path.realpath(path)).is_relative_to(self._workspace.folder)
 
     def _put(self, path: str, entry: Entry | None, what: str) -> str:
-        relative = PurePath(path).relative_to(self._workspace.folder)
+        root = next(root for root in self._roots if PurePath(path).is_relative_to(root.folder))
+        relative = PurePath(path).relative_to(root.folder)
+        shown = relative if root is self._workspace else path
         aside = f".{relative.name[:100]}.undone-{os.urandom(3).hex()}"
         open_up(os.path.dirname(path), stat.S_IRWXU)
         try:
             if not os.path.isdir(os.path.dirname(path)):
-                self._workspace.mkdir(relative.parent)
-            with self._workspace.entered(relative.parent) as at:
+                root.mkdir(relative.parent)
+            with root.entered(relative.parent) as at:
                 if existed := os.path.lexists(path):
                     os.rename(relative.name, aside, src_dir_fd=at, dst_dir_fd=at)
                 if entry and entry.content is not None:
                     _create(at, relative.name, entry, entry.content)
         except (OSError, CallError) as error:
-            return f"{relative} {what}, and THIS COULD NOT BE UNDONE ({error}). Tell the user before they run git."
+            return f"{shown} {what}, and THIS COULD NOT BE UNDONE ({error}). Tell the user before they run git."
         lack = " The earlier file was too large to keep, and is lost." if entry and entry.content is None else ""
-        return f"{relative} {what}." + (f" That version is kept as {aside}." if existed else "") + lack
+        return f"{shown} {what}." + (f" That version is kept as {aside}." if existed else "") + lack
 
 
-def _control_paths(workspace: Root, repository: str) -> Iterator[tuple[str, git.Role]]:
-    inside = f"{workspace.folder}/"
+def _control_paths(roots: Sequence[Root], repository: str) -> Iterator[tuple[str, git.Role]]:
+    inside = tuple(f"{root.folder}/" for root in roots)
     return ((path, role) for path, role in git.control_paths(repository) if f"{path}/".startswith(inside))
 
 

@@ -120,7 +120,8 @@ class Job:
     def _work(self) -> None:
         """The command has ended before the guard makes its last check."""
         with ExitStack() as last_to_first:
-            self._watch = last_to_first.enter_context(self._guard.watching()) if self._guard else None
+            git_dir = self._host.policy(SOURCE, self._scope).git_dir
+            self._watch = last_to_first.enter_context(self._guard.watching(git_dir)) if self._guard else None
             self._hide_secrets()
             sandbox = self._host.open_sandbox(replace(SOURCE, hidden=self._hidden), self._scope)
             last_to_first.enter_context(closing(sandbox))

@@ -18,7 +18,7 @@ from cellhost.records.calls import Call, CallOptions, ParentLoop
 from cellhost.records.cancellation import Cancellation
 from cellhost.records.models import ModelExchange
 from cellhost.records.plugins import PluginInfo
-from cellhost.records.policies import Grant
+from cellhost.records.policies import Grant, Policy
 from cellhost.records.results import Progress
 from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
@@ -30,6 +30,7 @@ from cellhost.sandbox.fallback import offer_process_backend
 from cellhost.services import Listener, Services
 from cellhost.settings import grants
 from cellhost.settings.live import LiveSettings
+from cellhost.settings.workspace_home import checked_workspace, home_for
 from cellhost.system import forks
 from cellhost.system.cache import Cache
 from cellhost.system.environment import cellhost_stamp, python_path
@@ -49,6 +50,8 @@ class Host:
     Args:
         home: The folder with settings.yaml and components/. A home that is named is trusted. By default
             it is the current folder, whose settings widen no rights until a person has agreed.
+        workspace: The folder to work in, in place of the one in the settings. With it and no `home`, the home is
+            one for this workspace in the user's data folder.
         plugins: Objects or modules with hook implementations. They come before installed plugins.
         watch: Whether to follow changes on disk. Without it, call `reload`.
         approve: Asks a person, for what only a person may allow.
@@ -60,19 +63,23 @@ class Host:
         self,
         home: str | os.PathLike[str] | None = None,
         *,
+        workspace: str | os.PathLike[str] | None = None,
         plugins: Iterable[object] = (),
         watch: bool = True,
         approve: Approver | None = None,
         cache: bool = True,
         on_loading: Callable[[int, int], object] | None = None,
     ) -> None:
+        folder = None if workspace is None else checked_workspace(workspace)
+        if folder and home is None:
+            home = home_for(folder)
         self.home = Path(home or ".").expanduser().resolve()
         if self.home.exists() and not self.home.is_dir():
             raise CellhostError(f"The home must be a folder, and {self.home} is a file.")
         self.python_path = python_path()
         """Where cells find packages. A library that borrows `sys.path` mustn't restart them or widen their reads."""
         self._approve = approve
-        self._settings = LiveSettings(self.home, home is not None, approve or (lambda approval: None))
+        self._settings = LiveSettings(self.home, home is not None, approve or (lambda approval: None), folder)
         self._cache = Cache(self.settings.state_dir / "cache" / "descriptions", cellhost_stamp(), read=cache)
         self._plugins = tuple(plugins)
         self._watch = watch
@@ -223,9 +230,13 @@ class Host:
         if self._services.plugins.implements("cellhost_model_replied"):
             self._services.plugins.notify("cellhost_model_replied", exchange=exchange)
 
-    def open_sandbox(self, source: Source, scope: Scope = OWNER) -> Sandbox:
-        """The sandbox that this source gets if it isn't trusted, with the grants of its name and a scope's folders."""
-        return self._services.registry.open_sandbox(source, scope)
+    def policy(self, source: Source, scope: Scope = OWNER, extra: Grant | None = None) -> Policy:
+        """What this source may do if it isn't trusted, with the grants of its name, `extra` and a scope's folders."""
+        return self._services.registry.confined_policy(source, scope, extra)
+
+    def open_sandbox(self, source: Source, scope: Scope = OWNER, extra: Grant | None = None) -> Sandbox:
+        """A sandbox with that policy."""
+        return self._services.registry.open_sandbox(source, scope, extra)
 
     def start_background(self, agent: ParentLoop | None = None) -> None:
         """Start the cells' background work, such as scheduled tasks, in this process until the host closes.

@@ -56,11 +56,11 @@ class Terminal:
 
 
 @contextmanager
-def chat(home, model):
+def chat(home, model, *options):
     ours, theirs = pty.openpty()
     start = "import os; os.login_tty(os.dup(0)); from cellhost.cli import main; main()"
     environment = os.environ | model.env | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "COLUMNS": "100"}
-    command = [sys.executable, "-c", start, "--home", home.path, "chat"]
+    command = [sys.executable, "-c", start, *(options or ["--home", home.path]), "chat"]
     with subprocess.Popen(command, stdin=theirs, env=environment) as process:
         os.close(theirs)
         try:

@@ -27,12 +27,12 @@ class _Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Take --home after the subcommand too."""
+        """Take --home and --workspace after the subcommand too."""
         first: list[str] = []
         rest: list[str] = []
         words = iter(args)
         for word in words:
-            if word.partition("=")[0] == "--home":
+            if word.partition("=")[0] in ("--home", "--workspace"):
                 first += [word, *islice(words, 0 if "=" in word else 1)]
             else:
                 rest += [word, *words] if word == "--" else [word]
@@ -71,6 +71,11 @@ def _told_plainly() -> Iterator[None]:
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder with settings.yaml and components/. [default: the current one]",
 )
+@click.option(
+    "--workspace",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to work in. Without --home, it gets a home of its own in your data folder.",
+)
 @click.version_option(__version__, prog_name="cellhost")
-def main(home: Path | None) -> None:
+def main(home: Path | None, workspace: Path | None) -> None:
     """Give a model tools: save a Python class, and it runs confined by the kernel."""

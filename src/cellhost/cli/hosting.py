@@ -19,6 +19,7 @@ from cellhost.host import Host
 from cellhost.records.approvals import Answer, Approval, Approver
 from cellhost.records.settings import FILE_NAME, STATE_FOLDER, source_name
 from cellhost.records.sources import LoadError, Source
+from cellhost.settings.workspace_home import checked_workspace, home_for
 
 _QUIET_START_SECONDS = 0.5
 _FEW_CELLS = 30
@@ -26,9 +27,15 @@ _TOLD_ON_OPENING = ("settings", "plugin")
 """The stages whose errors concern the whole host, so that every command tells them."""
 
 
+def named_workspace() -> Path | None:
+    workspace = click.get_current_context().find_root().params["workspace"]
+    return checked_workspace(workspace) if workspace else None
+
+
 def named_home() -> Path | None:
+    """To name only a workspace is to name its home."""
     home: Path | None = click.get_current_context().find_root().params["home"]
-    return home
+    return home_for(workspace) if not home and (workspace := named_workspace()) else home
 
 
 def home_folder() -> Path:
@@ -60,7 +67,15 @@ def open_host(
         plugins += plugins_from_environment()
     _show_installs()
     with _LoadingBar() as bar, _without_collecting():
-        host = Host(home, watch=watch, approve=approve, plugins=plugins, cache=cache, on_loading=bar.update)
+        host = Host(
+            home,
+            workspace=named_workspace(),
+            watch=watch,
+            approve=approve,
+            plugins=plugins,
+            cache=cache,
+            on_loading=bar.update,
+        )
     click.get_current_context().with_resource(host)
     for error in host.errors():
         if error.stage in _TOLD_ON_OPENING:

@@ -39,10 +39,11 @@ def token_of(home: Path) -> str:
     return token
 
 
-def stdio_entry(home: Path, only: Sequence[str] | None) -> dict[str, Any]:
+def stdio_entry(home: Path, only: Sequence[str] | None, workspace: Path | None = None) -> dict[str, Any]:
     """Clients have their own PATH and folder. `-P` keeps that folder's files from being imported."""
     limit = ["--only", ",".join(only)] if only else []
-    return {"command": sys.executable, "args": ["-P", "-m", "cellhost", "--home", str(home), "serve", *limit]}
+    folders = ["--home", str(home), *(["--workspace", str(workspace)] if workspace else [])]
+    return {"command": sys.executable, "args": ["-P", "-m", "cellhost", *folders, "serve", *limit]}
 
 
 def http_entry(home: Path, port: int) -> dict[str, Any]:

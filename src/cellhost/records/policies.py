@@ -69,6 +69,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     log_file: str
     config: dict[str, Any]
     limits: Limits
+    git_dir: str | None = None
+    """If the workspace is a linked worktree, its git folder in the repository. It is in `write` too."""
     python_path: tuple[str, ...]
     """Where a worker's interpreter finds the host's packages."""
     extra_path: tuple[str, ...] = ()

@@ -17,7 +17,7 @@ from cellhost.pool.pacing import usable_cores
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.approvals import Answer, Approval
 from cellhost.records.calls import Call
-from cellhost.records.policies import Grant
+from cellhost.records.policies import Grant, Policy
 from cellhost.records.scopes import Scope
 from cellhost.records.sources import CellInfo, RegistryChange, Source
 from cellhost.records.specs import Description
@@ -150,9 +150,12 @@ class Registry:
         failure = self.snapshot.failure_of(call.tool)
         self._install([entry for entry in self._entries if failure in entry.errors], call)
 
-    def open_sandbox(self, source: Source, scope: Scope) -> Sandbox:
-        owners = self._conditions.policies.policy(source, confined=True)
-        return self._loader.open_sandbox(source, self._conditions.policy_for(source, owners, scope))
+    def confined_policy(self, source: Source, scope: Scope, extra: Grant | None = None) -> Policy:
+        owners = self._conditions.policies.policy(source, confined=True, extra=extra)
+        return self._conditions.policy_for(source, owners, scope)
+
+    def open_sandbox(self, source: Source, scope: Scope, extra: Grant | None = None) -> Sandbox:
+        return self._loader.open_sandbox(source, self.confined_policy(source, scope, extra))
 
     def load_with(self, source: Source, grant: Grant) -> Loaded:
         """A private copy of a source with more rights, for one call. The caller retires it."""

@@ -10,6 +10,7 @@ from cellhost.records.scopes import Scope
 from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
 from cellhost.records.variables import TRUST_REMEDY
+from cellhost.sandbox.git_access import Repository, linked_repository
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
 from cellhost.settings.places import cells_folders, data_parts, lookups, protected_paths, state_path
 from cellhost.system.environment import PACKAGE_DIR
@@ -54,6 +55,20 @@ class PathRules:
     @cached_property
     def system(self) -> tuple[str, ...]:
         return system_paths(self._home, self._import_roots)
+
+    @cached_property
+    def repository(self) -> Repository:
+        """That of which the workspace is a linked worktree, unless a cell could have made it up."""
+        found = linked_repository(self.workspace)
+        is_sound = all(self.is_beyond_cells(path) and not self._fault_in_writing(path) for path in found.write)
+        return found if is_sound and not any(contains(root, self._home) for root in found.read) else Repository()
+
+    def is_beyond_cells(self, path: str) -> bool:
+        """Whether no cell can change what a path holds, or where it leads."""
+        try:
+            return not any(contains(root, step) for _, step in lookups(path) for root in self.open_to_cells)
+        except CellhostError:
+            return False
 
     def readable(self, source: Source, grant: Grant, write: tuple[str, ...]) -> tuple[str, ...]:
         links = [path for path in source.read if os.path.islink(path)]
@@ -128,7 +143,7 @@ class PathRules:
                 raise CellhostError(f"cells can't write to {self.workspace}, from which git runs programs.")
             return self._check_writable(self.workspace)
         except CellhostError as error:
-            raise CellhostError(f"Change `workspace` in the settings: {error}") from None
+            raise CellhostError(f"Change `workspace` in the settings, or --workspace: {error}") from None
 
     def _check_writable(self, root: str) -> str:
         if fault := self._fault_in_writing(root):

@@ -18,15 +18,15 @@ def guarded_environment(env: dict[str, str], shared: Collection[str]) -> dict[st
     guards = {"PYTHONSAFEPATH": SAFE_PATH, "GIT_CONFIG_COUNT": str(len(_GIT_SETTINGS))}
     for number, (key, value) in enumerate(_GIT_SETTINGS.items()):
         guards |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    # An empty search path would mean the current folder.
-    paths = {name: _without(shared, env[name]) or os.devnull for name in _SEARCH_PATHS if name in env}
+    paths = {name: search_path_without(shared, env[name]) for name in _SEARCH_PATHS if name in env}
     return guards | env | paths
 
 
-def _without(shared: Collection[str], search_path: str) -> str:
-    return os.pathsep.join(
+def search_path_without(shared: Collection[str], search_path: str) -> str:
+    kept = os.pathsep.join(
         entry
         for entry in search_path.split(os.pathsep)
         if os.path.isabs(entry)
         and not any(contains(root, path) for path in (entry, os.path.realpath(entry)) for root in shared)
     )
+    return kept or os.devnull  # An empty search path would mean the current folder.

@@ -14,8 +14,9 @@ from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
+from cellhost.sandbox.git_access import identity_file
 from cellhost.sandbox.path_rules import PathRules, outside
-from cellhost.sandbox.planted_files import guarded_environment
+from cellhost.sandbox.planted_files import guarded_environment, search_path_without
 from cellhost.settings.grants import combined, command_line, in_words
 from cellhost.settings.places import log_parts, state_path, workspace_of
 from cellhost.settings.secrets import secrets_in, source_secrets
@@ -25,12 +26,21 @@ from cellhost.system.files import digest
 _DEFAULT_MEMORY_MB = 2048
 _HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ") + (("SYSTEMROOT", "PATHEXT") if sys.platform == "win32" else ())
 _NO_GRANT = Grant()
+_GIT_CONFIG = "GIT_CONFIG_SYSTEM"
 
 
 class Remedy(NamedTuple):
     grant: Grant | None
     """What would allow it, if anything may."""
     advice: str
+
+
+class _ForGit(NamedTuple):
+    """What the owner's cells get so that git works in their workspace."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    env: dict[str, str] = {}
 
 
 class PolicyMaker:
@@ -78,15 +88,16 @@ class PolicyMaker:
         granted = {name: variables[name] for name in grant.env if name in variables}
         secrets = [*source_secrets(grant, config, variables), *(self._file_secrets if trusted else ())]
         self._secrets.add(*secrets)
-        env = (variables.from_file if trusted else {}) | self._harmless | granted
+        git = self._for_git if isolated and not source.data_only else _ForGit()
+        env = (variables.from_file if trusted else {}) | self._harmless | git.env | granted
         if isolated and (config or replace(grant, timeout=None, memory_mb=None) != _NO_GRANT):
             env = guarded_environment(env, self._paths.open_to_cells)
         policy = Policy(
             backend=sandbox.backend,
             trusted=trusted,
             system=self._paths.system if isolated else (),
-            read=self._paths.readable(source, grant, write) + packages if isolated else (),
-            write=(*write, data_dir),
+            read=self._paths.readable(source, grant, write) + git.read + packages if isolated else (),
+            write=(*write, *git.write, data_dir),
             hidden=source.hidden,
             network=grant.network,
             env=env,
@@ -100,6 +111,7 @@ class PolicyMaker:
             log_file=log,
             config=variables.expand(config),
             limits=settings.limits,
+            git_dir=git.write[0] if git.write else None,
             python_path=self._environment.python_path,
             extra_path=packages,
             secrets=tuple(secrets),
@@ -112,8 +124,17 @@ class PolicyMaker:
             return owners
         data_dir, log = self._data_and_log(source, scope)
         moved = {owners.workspace: str(workspace_of(self._settings, scope)), owners.data_dir: data_dir}
-        write = tuple(moved.get(path, path) for path in owners.write)
-        return replace(owners, workspace=moved[owners.workspace], data_dir=data_dir, log_file=log, write=write)
+        git = self._for_git
+        return replace(
+            owners,
+            workspace=moved[owners.workspace],
+            data_dir=data_dir,
+            log_file=log,
+            git_dir=None,
+            read=tuple(path for path in owners.read if path not in git.read),
+            write=tuple(moved.get(path, path) for path in owners.write if path not in git.write),
+            env={name: value for name, value in owners.env.items() if name not in git.env},
+        )
 
     def remedy(self, source: Source, wanted: Grant, has_rights: bool, extra: Grant | None) -> Remedy | None:
         """What to do about a worker's claim that it was refused. None if the sandbox wasn't the cause."""
@@ -145,6 +166,14 @@ class PolicyMaker:
         name = _escaped(source.state_name or source.origin)
         data_dir = self._paths.data_dir(scope, source.kind, name)
         return data_dir, os.path.join(self._paths.state_folder(*log_parts(scope, source.kind)), f"{name}.log")
+
+    @cached_property
+    def _for_git(self) -> _ForGit:
+        paths = self._paths
+        search_path = search_path_without(paths.open_to_cells, os.environ.get("PATH", os.defpath))
+        if file := identity_file(paths.state_folder("cache"), paths.workspace, search_path):
+            return _ForGit((*paths.repository.read, file), paths.repository.write, {_GIT_CONFIG: file})
+        return _ForGit(*paths.repository)
 
     @cached_property
     def _file_secrets(self) -> list[str]:

@@ -28,8 +28,12 @@ _WHY_FOREIGN = "They may be a stranger's: they came with the folder, or it was m
 class LiveSettings:
     """Bad settings at the start raise `SettingsError`. Later they are an entry in `errors`."""
 
-    def __init__(self, home: Path, named: bool, ask: Callable[[Approval], Answer | None]) -> None:
+    def __init__(
+        self, home: Path, named: bool, ask: Callable[[Approval], Answer | None], workspace: Path | None = None
+    ) -> None:
+        """`workspace` takes the place of the one in the settings."""
         self._home = home
+        self._workspace = workspace
         self._trusted = named
         self._text = read_text(home / FILE_NAME)
         self.lent: dict[str, Grant] = {}
@@ -68,6 +72,8 @@ class LiveSettings:
             settings = without_widening(settings)
             message = f"Not applied, since this home isn't trusted: {', '.join(withheld)}. {TRUST_REMEDY}"
             errors.append(LoadError(FILE_NAME, "settings", message))
+        if self._workspace:
+            settings = replace(settings, workspace=str(self._workspace))
         if self._separate_state:
             errors.append(self._state_error(trusted))
         settings = replace(self._with_lent(settings), trusted=trusted, separate_state=self._separate_state)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cellhost.cli.agent_options import split_names
-from cellhost.cli.hosting import home_folder, named_home, open_host, untold_errors
+from cellhost.cli.hosting import home_folder, named_home, named_workspace, open_host, untold_errors
 from cellhost.cli.output import PrintableFormatter, echo, print_json
 from cellhost.cli.terminal import ask_at_terminal, warn
 from cellhost.errors import CellhostError, did_you_mean
@@ -100,4 +100,5 @@ def _print_config(port: int | None, only: list[str] | None) -> None:
     # The snippet names the home, which trusts it, so a stranger's needs its yes now.
     if errors := LiveSettings(home, named_home() is not None, ask_at_terminal).errors:
         raise CellhostError(errors[0].message)
-    print_json({"mcpServers": {"cellhost": stdio_entry(home, only) if port is None else http_entry(home, port)}})
+    entry = stdio_entry(home, only, named_workspace()) if port is None else http_entry(home, port)
+    print_json({"mcpServers": {"cellhost": entry}})

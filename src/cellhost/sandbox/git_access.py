@@ -1,0 +1,71 @@
+"""What git needs from outside the workspace: the user's name, and a linked worktree's repository."""
+
+import os
+import re
+import subprocess
+from typing import NamedTuple
+
+from cellhost.system.files import digest
+from cellhost.system.private_files import open_private, write_private
+
+_WRITTEN = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
+"""The parts of a repository that a commit changes. Its hooks and settings aren't among them."""
+_SECONDS = 5
+
+
+class Repository(NamedTuple):
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    """The worktree's own git folder comes first."""
+
+
+def linked_repository(workspace: str) -> Repository:
+    """Anybody may have written the workspace's `.git` file, so it counts only if the repository names it in return."""
+    pointer = os.path.join(workspace, ".git")
+    own = _named_in(pointer)
+    worktrees = os.path.dirname(own)
+    common = os.path.dirname(worktrees)
+    if os.path.basename(worktrees) != "worktrees" or _named_in(os.path.join(own, "gitdir")) != pointer:
+        return Repository()
+    parts = (os.path.join(common, name) for name in _WRITTEN)
+    written = [path for path in parts if os.path.isdir(path) and not os.path.islink(path)]
+    if os.path.join(common, "objects") not in written or not os.path.isfile(os.path.join(common, "HEAD")):
+        return Repository()
+    return Repository((common,), (own, *written))
+
+
+def identity_file(folder: str, workspace: str, search_path: str) -> str | None:
+    """Write a git config with the user's name and email alone, to stand in for the system's. None if there are none.
+
+    As the lowest layer, it yields to a repository's own identity, as the user's config does.
+    """
+    command = ["git", "config", "--global", "--includes", "--null", "--get-regexp", r"^user\.(name|email)$"]
+    try:
+        found = subprocess.run(
+            command,
+            cwd=workspace if os.path.isdir(workspace) else os.sep,  # An `includeIf` may go by the repository.
+            env=os.environ | {"PATH": search_path},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SECONDS,
+        ).stdout
+        if not (settings := re.findall(rb"user\.(name|email)\n([^\0\n]*)\0", found)):
+            return None
+        lines = (b'%s = "%s"\n' % (key, re.sub(rb'["\\]', rb"\\\g<0>", value)) for key, value in settings)
+        content = b"[include]\npath = /etc/gitconfig\n[user]\n" + b"".join(lines)
+        # Never replaced, since a running worker's right is to the file and not to its name.
+        if not os.path.exists(path := os.path.join(folder, f"gitconfig-{digest(content)}")):
+            write_private(path, content, durable=False)
+    except (OSError, subprocess.TimeoutExpired):  # There is no git, or the home is read-only.
+        return None
+    return path
+
+
+def _named_in(file: str) -> str:
+    """The real path that one of git's one-line files names. Empty if there is none."""
+    try:
+        with open_private(file) as opened:
+            named = os.fsdecode(opened.read(4096).removeprefix(b"gitdir: ").rstrip(b"\r\n"))
+        return os.path.realpath(os.path.join(os.path.dirname(file), named))
+    except (OSError, ValueError):
+        return ""
