@@ -13,6 +13,7 @@ from cellhost import Call, CallError, Program, Progress, Source
 from cellhost.toolkit.rights import Rights
 from cellhost.toolkit.saved_files import SavedFiles
 
+from .._skills.bundled import bundled_files
 from .env_secrets import secrets_within_reach
 from .git_guard import GitGuard, Watch
 from .hidden_files import files_to_hide, note_on_hidden, with_git_ignoring
@@ -123,7 +124,8 @@ class Job:
             git_dir = self._host.policy(SOURCE, self._scope).git_dir
             self._watch = last_to_first.enter_context(self._guard.watching(git_dir)) if self._guard else None
             self._hide_secrets()
-            sandbox = self._host.open_sandbox(replace(SOURCE, hidden=self._hidden), self._scope)
+            source = replace(SOURCE, hidden=self._hidden, read=bundled_files(self._host.settings))
+            sandbox = self._host.open_sandbox(source, self._scope)
             last_to_first.enter_context(closing(sandbox))
             if self._guard and not sandbox.confines:
                 raise CallError("denied", "The sandbox has stopped confining, so the command wasn't run.")

@@ -12,6 +12,7 @@ from cellhost.records.sources import Source
 from cellhost.records.variables import TRUST_REMEDY
 from cellhost.sandbox.git_access import Repository, linked_repository
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
+from cellhost.sandbox.toolchains import Toolchains
 from cellhost.settings.places import cells_folders, data_parts, lookups, protected_paths, state_path
 from cellhost.system.environment import PACKAGE_DIR
 from cellhost.system.files import contains
@@ -54,7 +55,26 @@ class PathRules:
 
     @cached_property
     def system(self) -> tuple[str, ...]:
-        return system_paths(self._home, self._import_roots)
+        system = system_paths(self._home, self._import_roots)
+        covered = tuple(f"{path}/" for path in system)
+        return system + tuple(path for path in self.toolchains.paths if not f"{path}/".startswith(covered))
+
+    @cached_property
+    def toolchains(self) -> Toolchains:
+        found = Toolchains(self._no_toolchains)
+        if os.name == "posix":
+            found.add_path(os.environ)
+        return found
+
+    def needed_to_read(self, path: str) -> tuple[str, ...]:
+        """A program is of no use without its installation."""
+        found = Toolchains(self._no_toolchains)
+        found.add_program(path)
+        return found.paths or (path,)
+
+    @cached_property
+    def _no_toolchains(self) -> tuple[str, ...]:
+        return (*self.open_to_cells, *self._private, os.path.realpath(self._settings.components_dir))
 
     @cached_property
     def repository(self) -> Repository:
@@ -71,10 +91,15 @@ class PathRules:
             return False
 
     def readable(self, source: Source, grant: Grant, write: tuple[str, ...]) -> tuple[str, ...]:
-        links = [path for path in source.read if os.path.islink(path)]
-        roots = (*map(self._link_target, links), *(self.granted_reads(grant, write) if grant.read else ()))
-        plain = (path for path in source.read if path not in links)
-        return (*plain, *(path for root in roots if root for path in around(root, self._home, self._private)))
+        if source.kind == "job":  # These aren't its own files, and a link may have led a tool to them.
+            plain, links = [], list(filter(self.is_beyond_cells, source.read))
+            targets = [real for real in map(os.path.realpath, links) if not self._is_private(real)]
+        else:
+            links = [path for path in source.read if os.path.islink(path)]
+            plain = [path for path in source.read if path not in links]
+            targets = list(filter(None, map(self._link_target, links)))
+        roots = (*targets, *(self.granted_reads(grant, write) if grant.read else ()))
+        return (*plain, *(path for root in roots for path in around(root, self._home, self._private)))
 
     def check_links(self, source: Source) -> None:
         """A stranger's link would let a cell read the user's files as its own."""

@@ -89,7 +89,8 @@ class PolicyMaker:
         secrets = [*source_secrets(grant, config, variables), *(self._file_secrets if trusted else ())]
         self._secrets.add(*secrets)
         git = self._for_git if isolated and not source.data_only else _ForGit()
-        env = (variables.from_file if trusted else {}) | self._harmless | git.env | granted
+        for_programs = self._paths.toolchains.env | git.env if isolated else {}
+        env = (variables.from_file if trusted else {}) | self._harmless | for_programs | granted
         if isolated and (config or replace(grant, timeout=None, memory_mb=None) != _NO_GRANT):
             env = guarded_environment(env, self._paths.open_to_cells)
         policy = Policy(

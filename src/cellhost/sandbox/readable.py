@@ -15,6 +15,8 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/
 _PROJECTS = ("/usr/src", "/usr/local/src", "/usr/app")
 """Where containers keep an application, which is no part of the system."""
 _LOCAL_SETTINGS = ("/usr/etc", "/usr/local/etc")
+_INDEX_SETTINGS = ("pip.conf", ".condarc", "condarc", "condarc.d", ".mambarc", "etc/npmrc")
+"""Where an environment keeps the passwords of package indexes."""
 _MACHINE_FACTS = (
     "/dev/random",
     "/dev/urandom",
@@ -37,6 +39,7 @@ def system_paths(home: str, import_roots: Iterable[str]) -> tuple[str, ...]:
     prefixes = python_prefixes()
     private = _private(home)
     hidden = [home, *private, *_application(home)]
+    hidden += filter(os.path.exists, (os.path.join(prefix, name) for prefix in prefixes for name in _INDEX_SETTINGS))
     public = world_readable("/etc")
     for folder in _LOCAL_SETTINGS:
         if (pieces := world_readable(folder)) != [folder]:
