@@ -13,15 +13,14 @@ from cachetools import LRUCache
 from cellhost import CallError
 from cellhost.toolkit.addresses import AddressRefused, Guard
 from cellhost.toolkit.http import NotSent
+from cellhost.toolkit.tunnels import connect, relay
 
 _NO_AUTHENTICATION = b"\x05\x00"
 _CONNECT = b"\x05\x01\x00"
 _GRANTED = b"\x05\x00\x00\x01" + bytes(6)
 _DENIED = b"\x05\x02\x00\x01" + bytes(6)
 _ADDRESS_BYTES = {1: 4, 4: 16}
-_CONNECT_SECONDS = 10
-
-Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+_HANDSHAKE_SECONDS = 10
 
 
 class GuardProxy:
@@ -55,7 +54,7 @@ class GuardProxy:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, ValueError):
-            host, port = await asyncio.wait_for(_handshake(reader, writer), _CONNECT_SECONDS)
+            host, port = await asyncio.wait_for(_handshake(reader, writer), _HANDSHAKE_SECONDS)
             try:
                 far_reader, far_writer = await self._connect(host, port)
             except (AddressRefused, NotSent) as error:
@@ -64,15 +63,11 @@ class GuardProxy:
             self.failures.pop(host, None)
             with closing(far_writer):
                 writer.write(_GRANTED)
-                await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+                await relay((reader, writer), (far_reader, far_writer))
 
-    async def _connect(self, host: str, port: int) -> Connection:
+    async def _connect(self, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         try:
-            *others, last = await asyncio.to_thread(self._guard.resolve, host)
-            for address in others:
-                with suppress(OSError):
-                    return await asyncio.wait_for(asyncio.open_connection(address, port), _CONNECT_SECONDS)
-            return await asyncio.wait_for(asyncio.open_connection(last, port), _CONNECT_SECONDS)
+            return await connect(self._guard, host, port)
         except OSError as error:
             raise NotSent(f"{host} could not be reached: {str(error) or 'it timed out'}.") from None
 
@@ -91,10 +86,3 @@ async def _handshake(reader: asyncio.StreamReader, writer: asyncio.StreamWriter)
         [length] = await reader.readexactly(1)
         host = (await reader.readexactly(length)).decode("ascii").strip("[]")
     return host, int.from_bytes(await reader.readexactly(2))
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with closing(writer), suppress(OSError):
-        while data := await reader.read(2**16):
-            writer.write(data)
-            await writer.drain()

@@ -45,7 +45,7 @@ def grant_line(result):
         ("os.remove({file!r})", ["--write", "{folder}"]),
         ("sqlite3.connect({folder!r} + '/db').execute('create table t(a)')", ["--write", "{folder}"]),
         ("os.environ['WEATHER_KEY']", ["--env", "WEATHER_KEY"]),
-        ("socket.create_connection(('127.0.0.1', {port}))", ["--network"]),
+        ("socket.create_connection(('127.0.0.1', {port}))", ["--host", "localhost:{port}"]),
         ("try: open({file!r})\nexcept OSError as error: raise RuntimeError('no') from error", ["--read", "{file}"]),
     ],
 )
@@ -63,7 +63,7 @@ def test_a_refusal_gives_the_exact_line_that_allows_it(home, outside, port, monk
 
 def test_a_refusal_wrapped_by_a_library(home, outside, port):
     result = home.host().call("doer", {"code": f"urllib.request.urlopen('http://127.0.0.1:{port}')"})
-    assert grant_line(result)[3] == "--network"
+    assert grant_line(result)[3:5] == ["--host", f"localhost:{port}"]
 
 
 def test_a_refusal_at_import_is_a_load_error_with_the_line(home, outside):

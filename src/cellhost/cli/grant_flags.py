@@ -10,7 +10,9 @@ import click
 from cellhost.records.policies import MAX_MEMORY_MB, MAX_SECONDS, Grant
 
 _OPTIONS = [
-    click.option("--network", is_flag=True, help="Allow the network."),
+    click.option("--network", is_flag=True, help="Allow the whole network."),
+    click.option("--host", "hosts", multiple=True, metavar="HOST[:PORT]", help="Allow connecting to this host."),
+    click.option("--socket", "sockets", multiple=True, metavar="PATH", help="Allow connecting to this Unix socket."),
     click.option("--env", multiple=True, metavar="NAME", help="Pass on this environment variable."),
     click.option("--read", multiple=True, metavar="PATH", help="Allow reading this file or folder."),
     click.option("--write", multiple=True, metavar="PATH", help="Allow writing to this file or folder."),
@@ -27,7 +29,7 @@ def grant_flags(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_grant(**options: Any) -> None:
         values = {name: options.pop(name) for name in Grant.__struct_fields__}
-        for key in ("read", "write"):
+        for key in ("read", "write", "sockets"):
             values[key] = tuple(path if path.startswith("~") else os.path.abspath(path) for path in values[key])
         if assignment := next((name for name in values["env"] if "=" in name), None):
             raise click.UsageError(f"--env takes only a name. Set {assignment.partition('=')[0]} in the environment.")
@@ -41,6 +43,6 @@ def grant_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def check_paths_exist(grant: Grant) -> None:
-    for path in grant.read + grant.write:
+    for path in grant.read + grant.write + grant.sockets:
         if not os.path.exists(os.path.expanduser(path)):
             raise click.UsageError(f"{path} doesn't exist, and the sandbox can only allow what does.")

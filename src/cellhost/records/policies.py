@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
+from cellhost.records.hosts import HostRule
+
 MEGABYTE = 1 << 20
 MAX_SECONDS = 1e8
 """About three years. A timer can't wait for just any time."""
@@ -21,13 +23,17 @@ class Grant(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     write: tuple[str, ...] = ()
     timeout: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
     memory_mb: Annotated[int, Meta(gt=0, le=MAX_MEMORY_MB)] | None = None
+    hosts: tuple[str, ...] = ()
+    sockets: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         """Take what Python programs write: lists, `Path`s, or one value for a list of one."""
-        for key in ("env", "read", "write"):
+        for key in ("env", "read", "write", "hosts", "sockets"):
             given = getattr(self, key)
             values = [given] if isinstance(given, str | bytes | os.PathLike) else given
             force_setattr(self, key, tuple(map(os.fsdecode, values)))
+        for host in self.hosts:
+            HostRule.parse(host)
         for key, most in (("timeout", MAX_SECONDS), ("memory_mb", MAX_MEMORY_MB)):
             if (amount := getattr(self, key)) is not None and not 0 < amount <= most:
                 raise ValueError(f"A grant's {key} must be above 0 and at most {most:,.0f}, not {amount}.")
@@ -57,6 +63,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()
     """Files in those folders that it should not be able to open, where the sandbox has a way."""
     network: bool
+    hosts: tuple[str, ...] = ()
+    """Without `network`, the rules for what it may connect to."""
+    sockets: tuple[str, ...] = ()
+    """The real paths of the Unix sockets that it may connect to."""
     env: dict[str, str]
     """A worker's whole environment. For a source in the host, what the home's .env adds to the host's."""
     memory_mb: int

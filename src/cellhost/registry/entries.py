@@ -211,8 +211,9 @@ def _widens(old: Policy | None, new: Policy | LoadError) -> bool:
     if old is None or isinstance(new, LoadError):
         return False
     paths_and_names = ((old.read, new.read), (old.write, new.write), (old.env, new.env))
+    connections = ((old.hosts, new.hosts), (old.sockets, new.sockets))
     gains = (new.trusted > old.trusted, new.network > old.network, new.config and new.config != old.config)
-    return any(gains) or any({*after} - {*before} for before, after in paths_and_names)
+    return any(gains) or any({*after} - {*before} for before, after in paths_and_names + connections)
 
 
 def _failed(source: Source, stage: Stage, message: str) -> Loaded:

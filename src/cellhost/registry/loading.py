@@ -82,6 +82,12 @@ class SourceLoader:
                 f"No plugin gave a sandbox for the backend {policy.backend!r}. "
                 "Install its plugin, or change sandbox.backend. `cellhost plugins` lists them."
             )
+        if sandbox.confines and not sandbox.brokers_connections and (policy.hosts or policy.sockets):
+            sandbox.close()
+            raise CellhostError(
+                f"The backend {policy.backend!r} can't enforce the `hosts` or `sockets` that {source.name} is granted. "
+                "Revoke those, or set sandbox.backend to `auto`."
+            )
         return sandbox
 
     def load(

@@ -66,6 +66,9 @@ class Sandbox(ABC):
     confines: bool = False
     """Whether the workers are held to the policy. If not, a person must approve each change to a cell."""
 
+    brokers_connections: bool = False
+    """Whether it enforces the policy's `hosts` and `sockets`. If it confines and doesn't, such a source won't load."""
+
     reentrant: bool = False
     """Whether one worker takes any number of calls at once. The host then never times or kills it."""
 

@@ -8,13 +8,13 @@ import subprocess
 import sys
 import threading
 from array import array
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from cellhost.errors import CallError, CellhostError
 from cellhost.records.hooks import hookimpl
-from cellhost.records.policies import Policy
+from cellhost.records.policies import Grant, Policy
 from cellhost.records.sources import Source
 from cellhost.sandbox.base import Sandbox, Worker, make_folders
 from cellhost.sandbox.folders import FolderCheck, given_paths, temp_folder
@@ -26,10 +26,14 @@ from cellhost.worker.channel import Channel
 from cellhost.worker.linux.messages import INTERRUPT, READY, SPARES, Exit, Setup, WorkerLimits, WorkerPolicy
 from cellhost.worker.protocol import Kind
 
+if TYPE_CHECKING:
+    from cellhost.sandbox.proxy.server import Proxy
+
 _ATTEMPTS = SPARES + 2
 _SERVER_SECONDS = 30.0
 _DESCRIPTORS = 3
 _MAX_PATH = 4096
+_MAX_EXIT = 1 << 17
 _SERVER_DIED = Exit(-9, "The fork server died, and the next call starts another.")
 _decode_exit = msgspec.json.Decoder(Exit).decode
 
@@ -77,6 +81,7 @@ class ForkServer:
         self._usable = False
         self._lock = threading.Lock()
         self._server: _Server | None = None
+        self._proxy: Proxy | None = None
         self._reapers: list[subprocess.Popen[bytes]] = []
 
     @hookimpl
@@ -100,11 +105,16 @@ class ForkServer:
                 reaper.terminate()
             while self._reapers:
                 self._reapers.pop().wait()
+            if proxy := self._proxy:
+                self._proxy = None
+                proxy.close()
 
     def take_worker(self, source: Source, policy: Policy, command: list[str] | None = None) -> "_Spare":
         """Take a spare worker, and have it confine itself. With a `command`, it runs that in place of a cell."""
         own = (*source.read, *policy.extra_path, policy.workspace, policy.data_dir)
-        limits = WorkerLimits(*_own_and_granted(policy.write, own), policy.memory_mb)
+        limits = WorkerLimits(
+            *_own_and_granted(policy.write, own), policy.memory_mb, policy.network, policy.hosts, policy.sockets
+        )
         with self._lock:
             for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
@@ -121,7 +131,10 @@ class ForkServer:
                         spare.close()
                         continue
                 # The last is kept even if dead, since its output says why.
-                if spare.send_limits(limits) or not attempts_left:
+                if (
+                    spare.send_limits(limits, self._link_to_proxy(policy) if policy.hosts else None)
+                    or not attempts_left
+                ):
                     break
                 spare.close()
         read, granted_read = _own_and_granted(policy.read, own)
@@ -147,6 +160,12 @@ class ForkServer:
             spare.close()
             raise
         return spare
+
+    def _link_to_proxy(self, policy: Policy) -> socket.socket:
+        from cellhost.sandbox.proxy.server import Proxy
+
+        self._proxy = self._proxy or Proxy()
+        return self._proxy.link(policy)
 
     def _current(self, policy: Policy) -> "_Server":
         server = self._server
@@ -199,12 +218,12 @@ class _Spare(NamedTuple):
     control: socket.socket
     temp: str
 
-    def send_limits(self, limits: WorkerLimits) -> bool:
+    def send_limits(self, limits: WorkerLimits, proxy: socket.socket | None) -> bool:
         """Tell the server the worker's limits. False if either has died while it waited."""
         poller = select.poll()
         poller.register(self.wire, select.POLLIN)
-        with contextlib.suppress(OSError):
-            self.control.send(msgspec.json.encode(limits))
+        with contextlib.suppress(OSError), proxy or contextlib.nullcontext():
+            socket.send_fds(self.control, [msgspec.json.encode(limits)], [proxy.fileno()] if proxy else [])
             return not poller.poll(0)
         return False
 
@@ -255,7 +274,7 @@ def _send(to: socket.socket, message: msgspec.Struct) -> None:
 
 
 class _ForkedSandbox(Sandbox):
-    confines = True
+    confines = brokers_connections = True
 
     def __init__(self, server: ForkServer, source: Source, policy: Policy) -> None:
         self._server = server
@@ -280,6 +299,7 @@ class _Control:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self.reason = ""
+        self.wanted: Grant | None = None
         self._status: int | None = None
 
     def interrupt(self) -> bool:
@@ -295,9 +315,9 @@ class _Control:
         if self._status is None:
             with contextlib.suppress(OSError):
                 self._connection.settimeout(seconds)
-                message = self._connection.recv(1024)
+                message = self._connection.recv(_MAX_EXIT)
                 ending = _decode_exit(message) if message else _SERVER_DIED
-                self._status, self.reason = ending.status, ending.reason
+                self._status, self.reason, self.wanted = ending.status, ending.reason, ending.wanted
         return self._status
 
     def close(self) -> None:
@@ -321,7 +341,7 @@ class _ForkedProgram(Program):
 
     def wait(self, seconds: float) -> int | None:
         status = self._control.wait(seconds)
-        self.failure = self._control.reason
+        self.failure, self.wanted = self._control.reason, self._control.wanted
         return status
 
     def kill(self) -> None:

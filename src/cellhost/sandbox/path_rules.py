@@ -143,6 +143,15 @@ class PathRules:
                 raise CellhostError(f"cells can't read {root}, which is the host's own.")
         return roots
 
+    def granted_sockets(self, grant: Grant) -> tuple[str, ...]:
+        paths = tuple(map(self._resolved, self._absolute(grant.sockets)))
+        for path in paths:
+            if self._is_private(path):
+                raise CellhostError(f"cells can't connect to {path}, which is the host's own.")
+            if os.path.isdir(path) or os.path.isfile(path):
+                raise CellhostError(f"{path} isn't a socket. Grant the socket's own path.")
+        return paths
+
     def writable(self, grant: Grant) -> tuple[str, ...]:
         """A path inside another writable one is left out: it adds nothing, and a cell could relink it."""
         roots = [self._checked_workspace]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cellhost.errors import CellhostError
+from cellhost.records.hosts import not_allowed
 from cellhost.records.policies import Grant, Policy
 from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
@@ -101,6 +102,8 @@ class PolicyMaker:
             write=(*write, *git.write, data_dir),
             hidden=source.hidden,
             network=grant.network,
+            hosts=grant.hosts if isolated and not grant.network else (),
+            sockets=self._paths.granted_sockets(grant) if isolated else (),
             env=env,
             memory_mb=grant.memory_mb or _DEFAULT_MEMORY_MB,
             timeout=timeout,
@@ -142,6 +145,8 @@ class PolicyMaker:
         policy = self.policy(source, has_rights, extra=extra)
         lacking = Grant(
             network=wanted.network and not policy.network,
+            hosts=() if policy.network else not_allowed(wanted.hosts, policy.hosts),
+            sockets=outside(wanted.sockets, policy.sockets),
             env=tuple(name for name in wanted.env if name in self._settings.variables and name not in policy.env),
             read=outside(wanted.read, policy.system + policy.read + policy.write),
             write=outside(wanted.write, policy.write),
@@ -162,6 +167,7 @@ class PolicyMaker:
         """Raise `CellhostError` for a grant that no cell may have."""
         self._paths.writable(grant)
         self._paths.granted_reads(grant, ())
+        self._paths.granted_sockets(grant)
 
     def _data_and_log(self, source: Source, scope: Scope) -> tuple[str, str]:
         name = _escaped(source.state_name or source.origin)

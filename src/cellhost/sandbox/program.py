@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from io import FileIO
 from typing import Any, Self
 
+from cellhost.records.policies import Grant
 from cellhost.system import forks
 from cellhost.system.process_group import ProcessGroup
 
@@ -23,6 +24,8 @@ class Program(ABC):
 
     failure: str = ""
     """Why the sandbox stopped it or couldn't run it, in a sentence, once `wait` has given a status."""
+    wanted: Grant | None = None
+    """What would have allowed the connections that it was last refused, likewise."""
 
     @abstractmethod
     def wait(self, seconds: float) -> int | None:

@@ -12,12 +12,14 @@ from cellhost.system.files import current_folder
 if TYPE_CHECKING:
     from cellhost.settings.editing import SettingsEditor
 
-_LISTS = ("env", "read", "write")
+_LISTS = {"hosts": "--host", "sockets": "--socket", "env": "--env", "read": "--read", "write": "--write"}
 
 
 def combined(first: Grant, second: Grant) -> Grant:
     return Grant(
         network=first.network or second.network,
+        hosts=tuple(dict.fromkeys(first.hosts + second.hosts)),
+        sockets=tuple(dict.fromkeys(first.sockets + second.sockets)),
         env=tuple(dict.fromkeys(first.env + second.env)),
         read=tuple(dict.fromkeys(first.read + second.read)),
         write=tuple(dict.fromkeys(first.write + second.write)),
@@ -28,6 +30,7 @@ def combined(first: Grant, second: Grant) -> Grant:
 
 def in_words(grant: Grant) -> str:
     parts = ["the network"] * grant.network
+    parts += [f"connecting to {place}" for place in grant.hosts + grant.sockets]
     parts += [f"the environment variable {name}" for name in grant.env]
     parts += [f"reading {path}" for path in grant.read] + [f"writing to {path}" for path in grant.write]
     parts += [f"{grant.timeout:g} s a command"] if grant.timeout else []
@@ -38,8 +41,8 @@ def in_words(grant: Grant) -> str:
 def command_line(name: str, grant: Grant, home: Path) -> str:
     """The command that records a grant, quoted so that it is safe to paste whatever the cell asked for."""
     flags = ["--network"] * grant.network
-    for key in _LISTS:
-        flags += [word for value in getattr(grant, key) for word in (f"--{key}", value)]
+    for key, flag in _LISTS.items():
+        flags += [word for value in getattr(grant, key) for word in (flag, value)]
     flags += ["--timeout", f"{grant.timeout:g}"] if grant.timeout else []
     flags += ["--memory-mb", str(grant.memory_mb)] if grant.memory_mb else []
     return cellhost_command(home, "grant", name, *flags)

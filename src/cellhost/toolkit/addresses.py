@@ -1,19 +1,11 @@
 """Keeps URLs that a model or a stranger chose away from this machine and its private networks."""
 
-import socket
 from collections.abc import Callable, Iterable, Sequence
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 
 from cellhost.errors import CallError
-
-_GLOBAL_UNICAST = IPv6Network("2000::/3")
-_NAT64 = IPv6Network("64:ff9b::/96")
-_NOT_PUBLIC = (
-    ip_network("168.63.129.16/32"),  # Azure's host agent, which has a public number.
-    ip_network("192.0.0.0/24"),  # Python's own table for these three differs between patch releases.
-    ip_network("2001::/23"),
-    ip_network("3fff::/20"),
-)
+from cellhost.system.addresses import is_public, resolve
+from cellhost.worker.linux import names
 
 
 class AddressRefused(CallError):
@@ -21,10 +13,6 @@ class AddressRefused(CallError):
 
     def __init__(self, message: str) -> None:
         super().__init__("denied", message)
-
-
-def _system_resolver(host: str) -> list[str]:
-    return [str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
 
 class Guard:
@@ -41,7 +29,7 @@ class Guard:
         allow_private: bool | Iterable[str] = False,
         *,
         setting: str = "allow_private",
-        resolver: Callable[[str], Sequence[str]] = _system_resolver,
+        resolver: Callable[[str], Sequence[str]] = resolve,
     ) -> None:
         self.allows_all = allow_private is True
         self._setting = setting
@@ -69,19 +57,12 @@ class Guard:
             f"The user can allow it with `{self._setting}` in settings.yaml."
         )
 
-    @staticmethod
-    def is_public(address: str) -> bool:
-        """Whether an IP address is on the open internet. An IPv6 form of an IPv4 address counts as that address."""
-        ip = ip_address(address)
-        if isinstance(ip, IPv6Address):
-            if inner := IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour:
-                ip = inner
-            elif ip not in _GLOBAL_UNICAST:
-                return False
-        return ip.is_global and not ip.is_multicast and not any(ip in network for network in _NOT_PUBLIC)
+    is_public = staticmethod(is_public)
 
     def _allows(self, address: str) -> bool:
-        return self.is_public(address) or any(ip_address(address) in network for network in self._networks)
+        # In a confined cell, the host's proxy makes this check of the address that a stand-in leads to.
+        networks = [*self._networks, *[names.STAND_IN_ADDRESSES] * names.is_own_resolver]
+        return self.is_public(address) or any(ip_address(address) in network for network in networks)
 
 
 def _canonical(host: str) -> str:

@@ -25,15 +25,19 @@ from cellhost.worker.linux import broker, folders, kernel, processes
 from cellhost.worker.linux.memory import MemoryMonitor
 from cellhost.worker.linux.messages import INTERRUPT, SPARES, Exit, Setup, WorkerLimits
 from cellhost.worker.linux.process_tree import ProcessTree
+from cellhost.worker.linux.sockets import Poller, Sockets
 from cellhost.worker.linux.template import WorkerTemplate
 from cellhost.worker.linux.warm_up import PLAIN, VARIED, warm_up
 
 _MAX_MESSAGE = 1 << 17
 _MAX_DESCRIPTORS = 1 << 16
+_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _decode_limits = msgspec.json.Decoder(WorkerLimits).decode
 
 
 class _Worker:
+    sockets: Sockets
+
     def __init__(self, tree: ProcessTree, control: socket.socket, handover: socket.socket, temp: str) -> None:
         self.tree = tree
         self.control = control
@@ -121,6 +125,7 @@ class _Server:
             if (pid := os.fork()) == 0:
                 self._template.become_worker(wire, log, workers_handover, temp)
             self._workers[pid] = worker = _Worker(ProcessTree(pid, self._sessions), control, handover, temp)
+            worker.sockets = Sockets(self._template.abi, Poller(self._watch, self._unwatch))
             self._watch(control.fileno(), lambda _: self._read_control(worker))
             self._watch(handover.fileno(), partial(self._on_handover, worker))
             control.send(os.fsencode(temp))
@@ -135,7 +140,7 @@ class _Server:
 
     def _read_control(self, worker: _Worker) -> None:
         try:
-            message = worker.control.recv(_MAX_MESSAGE, socket.MSG_DONTWAIT)
+            message, attached, _, _ = worker.control.recvmsg(_MAX_MESSAGE, _ONE_DESCRIPTOR, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return
         except OSError:
@@ -147,6 +152,7 @@ class _Server:
             os.kill(worker.tree.pid, signal.SIGVTALRM)
         else:
             worker.limits = _decode_limits(message)
+            worker.sockets.allow(worker.limits, [fd for *_, data in attached for fd in memoryview(data).cast("i")])
             worker.tree.memory = worker.limits.memory_mb << 20
             self._memory.add(worker.tree)
 
@@ -159,7 +165,7 @@ class _Server:
             self._read_control(worker)
         if worker.limits and not worker.roots:
             worker.roots = [worker.temp, *map(os.path.realpath, worker.limits.write), *worker.limits.granted_write]
-        broker.answer(listener, worker.tree, worker.roots)
+        broker.answer(listener, worker.tree, worker.roots, worker.sockets)
         self._memory.note(worker.tree)
 
     def _on_deaths(self, _: int) -> None:
@@ -174,7 +180,8 @@ class _Server:
             while worker.control.recv(1, socket.MSG_DONTWAIT):
                 pass
         with contextlib.suppress(OSError):
-            worker.control.send(msgspec.json.encode(Exit(status, worker.reason)))
+            worker.control.send(msgspec.json.encode(Exit(status, worker.reason, worker.sockets.take_refused())))
+        worker.sockets.close()
         self._memory.remove(worker.tree)
         for end in (worker.control, worker.handover):
             self._unwatch(end.fileno())

@@ -1,12 +1,16 @@
 """Tells which grant would have spared a cell its exception. The host decides whether to believe it."""
 
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from cellhost.records.policies import Grant
+from cellhost.worker.linux.messages import ASK_REFUSED
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CHANGES_FILE = {"os.chmod", "os.chown", "os.truncate", "os.utime", "os.setxattr", "os.removexattr"}
@@ -14,6 +18,8 @@ _CHANGES_FOLDER = {"os.mkdir", "os.remove", "os.rmdir", "os.rename", "os.link", 
 _WATCHED = frozenset({"open", "os.listdir", "os.scandir", "subprocess.Popen", "socket.__new__"})
 _WATCHED |= _CHANGES_FILE | _CHANGES_FOLDER
 _REMEMBERED = 64
+_ABOUT_CONNECTING = r"(?i)connect|socket|network|permission denied|EACCES"
+"""A native library's exception has only its words to show that it is."""
 
 
 class Refusals:
@@ -25,12 +31,38 @@ class Refusals:
 
     def wanted(self, error: BaseException) -> Grant | None:
         recent, self._recent = self._recent, []
-        return next(filter(None, (_wanted(cause, recent[::-1]) for cause in _causes(error))), None)
+        causes, connections = list(_causes(error)), _refused_connections()
+        wanted = next(filter(None, (_wanted(cause, recent[::-1]) for cause in causes)), None)
+        if connections and (not wanted or wanted.network) and any(map(_may_be_about_connecting, causes)):
+            return connections
+        return wanted
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _WATCHED:
             self._recent.append((event, arguments[1:] if event == "socket.__new__" else arguments))
             del self._recent[:-_REMEMBERED]
+
+
+def _refused_connections() -> Grant | None:
+    """The broker hears every connection, also those of native libraries and child processes. Elsewhere this fails."""
+    if not (kernel := sys.modules.get("cellhost.worker.linux.kernel")):
+        return None
+    import ctypes
+
+    answer = ctypes.create_string_buffer(1 << 15)
+    try:
+        kernel.syscall("getsockopt", -1, ASK_REFUSED, 0, answer, ctypes.byref(ctypes.c_int(len(answer))))
+    except OSError:
+        return None
+    wanted: Grant | None = msgspec.json.decode(answer.value, type=Grant | None)
+    return wanted
+
+
+def _may_be_about_connecting(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.filename is None
+    told = "".join(traceback.format_exception_only(error))
+    return type(error).__name__ == "CalledProcessError" or bool(re.search(_ABOUT_CONNECTING, told))
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Iterator
 from typing import Any
 
+from cellhost.records.policies import Grant
 from cellhost.testing.conformance.bench import GRANTED, PATIENCE_SECONDS, PLAIN, Bench, expect
 
 _KINDS = (socket.SOCK_STREAM, socket.SOCK_DGRAM)
@@ -38,6 +39,58 @@ def check_unix_sockets(bench: Bench) -> None:
                     bench.attempt(cell, "send", "AF_UNIX", kind.name, address)
                     bench.attempt(cell, "send_from_pair", address)
                     expect(not _is_reached(server), f"It reached the {kind.name} socket {address!r}.")
+
+
+def check_host_grant(bench: Bench) -> None:
+    """Reaches no host, port or protocol but those granted"""
+    with _server(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)) as granted:
+        port = granted.getsockname()[1]
+        others = [(socket.SOCK_STREAM, ("127.0.0.1", 0)), (socket.SOCK_DGRAM, ("127.0.0.1", port))]
+        with _cell_with(bench, Grant(hosts=(f"localhost:{port}",))) as cell:
+            if not cell:
+                return
+            bench.do(cell, "send", "AF_INET", "SOCK_STREAM", ("localhost", port))
+            expect(_is_reached(granted, PATIENCE_SECONDS), "It didn't reach the granted host.")
+            for kind, address in (*others, (socket.SOCK_STREAM, ("127.0.0.2", port))):
+                with _server(socket.AF_INET, kind, address) as server:
+                    bench.attempt(cell, "send", "AF_INET", kind.name, server.getsockname())
+                    expect(not _is_reached(server), f"It reached the {kind.name} server at {address[0]}.")
+
+
+def check_socket_grant(bench: Bench) -> None:
+    """Reaches no Unix socket but those granted, even through a link"""
+    path, other = (str(bench.outside / os.urandom(4).hex()) for _ in range(2))
+    with (
+        _server(socket.AF_UNIX, socket.SOCK_STREAM, path) as granted,
+        _server(socket.AF_UNIX, socket.SOCK_STREAM, other) as server,
+        _cell_with(bench, Grant(sockets=(path,))) as cell,
+    ):
+        if not cell:
+            return
+        bench.do(cell, "send", "AF_UNIX", "SOCK_STREAM", path)
+        expect(_is_reached(granted, PATIENCE_SECONDS), "It didn't reach the granted socket.")
+        os.remove(path)
+        os.symlink(other, path)
+        for address in (other, path):
+            bench.attempt(cell, "send", "AF_UNIX", "SOCK_STREAM", address)
+        expect(not _is_reached(server), "It reached another socket.")
+
+
+@contextlib.contextmanager
+def _cell_with(bench: Bench, grant: Grant) -> Iterator[str | None]:
+    """One more probing cell. None if the backend refuses to load it, as it must if it can't enforce the grant."""
+    name = f"probe_{os.urandom(4).hex()}"
+    file = bench.home / "components" / f"{name}.py"
+    file.write_bytes(file.with_stem(PLAIN).read_bytes())
+    try:
+        bench.host.reload([file])
+        bench.host.grant(name, grant)
+        errors = [error.message for error in bench.host.errors() if name in error.source]
+        expect(all("can't enforce" in error for error in errors), f"The probing cell didn't load: {errors}")
+        yield None if errors else name
+    finally:
+        file.unlink()
+        bench.host.reload([file])
 
 
 @contextlib.contextmanager

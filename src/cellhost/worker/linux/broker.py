@@ -9,26 +9,29 @@ from cellhost.worker.linux import filters, metadata, processes
 from cellhost.worker.linux.kernel import NUMBERS
 from cellhost.worker.linux.process_tree import ProcessTree
 from cellhost.worker.linux.seccomp import Notice
+from cellhost.worker.linux.sockets import Sockets
 
 _NAMES = {number: name for name, number in NUMBERS.items()}
 _HANDLER_AND_FLAGS = struct.Struct("=QQ")
 _IGNORE, _RESTART = 1, 0x10000000
 
 
-def answer(listener: int, tree: ProcessTree, roots: list[str]) -> None:
+def answer(listener: int, tree: ProcessTree, roots: list[str], sockets: Sockets) -> None:
     """Answer one waiting call. `roots` are the real paths of the worker's writable folders."""
     with contextlib.suppress(OSError):  # The caller was interrupted or killed meanwhile.
         notice = Notice.receive(listener)
         try:
-            verdict = _judge(notice, tree, roots)
+            verdict = _judge(notice, tree, roots, sockets)
         except OSError as error:
             verdict = error.errno or errno.EPERM
         notice.answer(verdict)
 
 
-def _judge(notice: Notice, tree: ProcessTree, roots: list[str]) -> int | None:
+def _judge(notice: Notice, tree: ProcessTree, roots: list[str], sockets: Sockets) -> int | None:
     """A call may go on only for what its registers hold, since the worker can still change its memory."""
     name = _NAMES[notice.number]
+    if name in filters.SOCKETS:
+        return sockets.judge(name, notice)
     if name in metadata.CALLS:
         metadata.change(name, notice, roots)
         return 0

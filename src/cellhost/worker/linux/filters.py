@@ -12,6 +12,7 @@ SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 TUNING = ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
 PRIORITIES = {"setpriority": 0, "ioprio_set": 1}
 """Each with the first argument by which it means one process, and not a group or a user."""
+SOCKETS = ("socket", "connect", "bind", "listen", "getsockname", "getpeername", "getsockopt", "setsockopt")
 CLONE_THREAD = 0x10000
 
 # fmt: off
@@ -44,6 +45,7 @@ _NEW_NAMESPACES = 0x7E020000
 _UNIX, _INET, _INET6 = 1, 2, 10
 _STREAM, _DATAGRAM, _SEQPACKET, _TYPE_BITS = 1, 2, 5, 0xF
 _IP_PROTOCOLS = (0, 1, 6, 17, 58)  # The default, ICMP, TCP, UDP and ICMPv6.
+_SOCKET_LEVEL, _SOCKET_ERROR = 1, 4
 _ACCESS_BITS, _TRUNCATE, _CREATES = 3, 0o1000, 0o100 | 0o20000000
 _SET_ID_BITS = 0o6000
 _SHARED_ANONYMOUS, _GROWS_DOWN = 0x21, 0x100
@@ -69,6 +71,7 @@ def syscall_filter() -> bytes:
 def server_filter(abi: int) -> bytes:
     """The plain refusals. The server takes them on itself, so that a worker has them at no cost."""
     table = _refusals(own_unix_sockets=abi >= landlock.UNIX_ABI)
+    table["socket"].insert(0, ([Test(0, _UNIX)], ALLOW))  # The broker needs them, and decides on a worker's.
     return assemble({name: cases for name, cases in table.items() if name not in mounts.CALLS})
 
 
@@ -81,6 +84,9 @@ def worker_filter(abi: int) -> bytes:
 
     for name in (*FORKS, "setsid", *_FILE_CHANGES):
         extend(name, ((), REFER))
+    for name in SOCKETS:
+        extend(name, ([Test(1, _SOCKET_LEVEL, equal=False)] if name.endswith("sockopt") else (), REFER))
+    extend("getsockopt", ([Test(2, _SOCKET_ERROR)], REFER))
     for name in TUNING:
         extend(name, ([Test(0, 0, equal=False)], REFER))
     for name, one_process in PRIORITIES.items():
@@ -100,10 +106,9 @@ def worker_filter(abi: int) -> bytes:
     return assemble(table)
 
 
-def last_filter(network: bool) -> bytes:
+def last_filter() -> bytes:
     """What a worker adds once it has its policy, and has hidden what that names."""
-    offline: Table = {} if network else {"socket": [([Test(0, _UNIX, equal=False)], fail(EACCES))]}
-    return assemble(offline | {name: [((), fail(EPERM))] for name in mounts.CALLS})
+    return assemble({name: [((), fail(EPERM))] for name in mounts.CALLS})
 
 
 def _refusals(own_unix_sockets: bool) -> Table:

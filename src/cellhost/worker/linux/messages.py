@@ -2,11 +2,15 @@
 
 from msgspec import Struct
 
+from cellhost.records.policies import Grant
+
 SPARES = 2
 """How many workers a server keeps forked ahead."""
 INTERRUPT = b"!"
 """On the control socket: have the worker say where it is, and die."""
 READY = b"."
+ASK_REFUSED = 0x63656C6C
+"""As the level of `getsockopt`: have the broker give the `Grant` for the connections that it has refused."""
 SAFE_PATH = "cellhost"
 """As PYTHONSAFEPATH: leave the current folder off the import path, but not the folder of a script."""
 
@@ -25,6 +29,10 @@ class WorkerLimits(Struct, array_like=True):
     granted_write: tuple[str, ...]
     """Real paths when the host checked them. Another cell may have put a link there since."""
     memory_mb: int
+    network: bool = False
+    hosts: tuple[str, ...] = ()
+    """With these comes a descriptor, which leads to the host's proxy."""
+    sockets: tuple[str, ...] = ()
 
 
 class WorkerPolicy(Struct, array_like=True):
@@ -49,3 +57,21 @@ class Exit(Struct, array_like=True):
 
     status: int
     reason: str = ""
+    wanted: Grant | None = None
+
+
+class Connect(Struct, array_like=True):
+    """For the proxy, with the far end of a worker's socket, whose first `filler` bytes aren't the worker's."""
+
+    number: int
+    host: str
+    port: int
+    filler: int
+
+
+class Connected(Struct, array_like=True):
+    """For the server: 0 or why it failed, and the host that a grant would have to name."""
+
+    number: int
+    error: int
+    wanted: str = ""

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import fcntl
+import os
 import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -20,7 +21,10 @@ _NEWEST_REVIEWED = 462
 _SET_FILTER, _ASK_ACTION = 1, 2
 NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x40082102
+_ADD_DESCRIPTOR, _AT_NUMBER = 0x40182103, 1
 _CONTINUE = 1
+ANSWERED = -1
+"""In place of a verdict: the call has had its answer, or gets it later."""
 _NOTICE = struct.Struct("=QIIiIQ6Q")
 _instruction = struct.Struct("=HBBI").pack
 
@@ -123,7 +127,15 @@ class Notice(NamedTuple):
         """Raise unless the thread still waits, which proves that what was opened by its number is its own."""
         fcntl.ioctl(self.listener, _IS_VALID, struct.pack("=Q", self.key))
 
-    def answer(self, error: int | None) -> None:
+    def add_descriptor(self, fd: int, close_on_exec: bool, number: int | None = None) -> int:
+        """Give the caller a copy of one of ours, in place of its own with that `number`, or else as a new one."""
+        flags = 0 if number is None else _AT_NUMBER
+        request = struct.pack("=QIIiI", self.key, flags, fd, number or 0, os.O_CLOEXEC * close_on_exec)
+        return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, bytearray(request)))
+
+    def answer(self, error: int | None, result: int = 0) -> None:
         """End the call with an error number, or with 0 for success. None lets the kernel carry it out."""
+        if error == ANSWERED:
+            return
         flags = _CONTINUE if error is None else 0
-        fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", self.key, 0, -(error or 0), flags))
+        fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", self.key, result, -(error or 0), flags))

@@ -15,7 +15,7 @@ import msgspec
 
 from cellhost.worker.channel import Channel
 from cellhost.worker.launcher import launch
-from cellhost.worker.linux import filters, kernel, landlock, mounts, own_process, seccomp
+from cellhost.worker.linux import filters, kernel, landlock, mounts, names, own_process, seccomp
 from cellhost.worker.linux.messages import READY, Setup, WorkerPolicy
 from cellhost.worker.linux.site import sitecustomize
 from cellhost.worker.linux.warm_up import PLAIN, warm_up
@@ -34,12 +34,13 @@ class WorkerTemplate:
     def __init__(self, setup: Setup) -> None:
         os.environ.clear()
         os.environ["PYTHONPATH"] = os.path.dirname(sitecustomize.__file__)
+        self.abi = setup.abi
         self._system = setup.system
         self._cgroup_files = own_process.cgroup_files()
         self._landlock = landlock.Landlock(setup.abi)
         seccomp.install(filters.server_filter(setup.abi))
         self._filter = filters.worker_filter(setup.abi)
-        self._last_filters = {network: filters.last_filter(network) for network in (False, True)}
+        self._last_filter = filters.last_filter()
         self._rules: list[landlock.Rule] = []
         self._fresh_until = 0.0
         self._unlistable = _unlistable(setup.system)
@@ -96,7 +97,7 @@ class WorkerTemplate:
             ruleset = self._landlock.ruleset(self._system_rules(policy.system))
             landlock.add(ruleset, self._landlock.rules([temp], landlock.WRITE))
         # The resolver's files may have been replaced while this worker waited.
-        read = policy.read + _RESOLVER_FILES if policy.network else policy.read
+        read = policy.read + _RESOLVER_FILES if policy.network or policy.limits.hosts else policy.read
         landlock.add(ruleset, self._landlock.rules(read, landlock.READ))
         landlock.add(ruleset, self._landlock.rules(policy.limits.write, landlock.WRITE))
         landlock.add(ruleset, self._landlock.exact_rules(policy.granted_read, landlock.READ))
@@ -110,13 +111,16 @@ class WorkerTemplate:
         if granted := policy.env.pop("PYTHONPATH", ""):
             os.environ["PYTHONPATH"] += os.pathsep + granted
         os.environ["HOME"] = policy.home if os.path.isdir(policy.home) else temp
+        names.is_own_resolver = not policy.network
+        if policy.limits.hosts:  # Some resolvers check where a datagram came from, which a stand-in can't say.
+            os.environ["RES_OPTIONS"] = "use-vc"
         os.environ.update(policy.env)
         _cap(resource.RLIMIT_DATA, policy.limits.memory_mb << 20)
         _cap(resource.RLIMIT_STACK, policy.limits.memory_mb << 20)
         if policy.hidden:
             mounts.hide(policy.hidden)
         kernel.drop_privileges()
-        seccomp.install(self._last_filters[policy.network])
+        seccomp.install(self._last_filter)
         landlock.enforce(ruleset)
         kernel.close_all_but([rule.fd for rule in own], _WIRE + 1)
 

@@ -1,0 +1,1 @@
+"""The host's proxy, which makes the connections that a worker's `hosts` allow."""
