@@ -72,7 +72,7 @@ class Registry:
         self.names = NameOwners(
             lambda: state_path(settings.current, "names.json"),
             self.authorship.is_by_model,
-            inherited and inherited.owners,
+            inherited.owners if inherited else None,
         )
         self._host = host
         self._settings = settings
