@@ -41,6 +41,13 @@ def test_a_second_block_is_an_error(between):
         requirements_of(BLOCK + between + BLOCK.replace("one", "two"))
 
 
+def test_only_a_version_may_follow_arbitrary_equality():
+    assert requirements_of(BLOCK.replace("one", "one===1.0")) == ("one===1.0",)
+    for text in ("one====@", "one===/../a.whl"):
+        with pytest.raises(ValueError, match="Invalid version"):
+            requirements_of(BLOCK.replace("one", text))
+
+
 def test_a_fault_in_the_block_has_the_files_line_number():
     with pytest.raises(ValueError, match="at line 5"):
         requirements_of("\n\n# /// script\n#\n# dependencies = = 1\n# ///")

@@ -48,6 +48,7 @@ def _read_toml(text: str) -> tuple[str, ...]:
 
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
+    from packaging.version import Version
 
     try:
         header = tomllib.loads(text)
@@ -65,4 +66,7 @@ def _read_toml(text: str) -> tuple[str, ...]:
     for requirement in requirements:
         if requirement.url or requirement.name.endswith((".whl", ".zip", ".gz")):
             raise ValueError(f"{requirement} is a file or an address, and only an index's packages are installed")
+        for specifier in requirement.specifier:
+            if specifier.operator == "===":  # Any text may follow it, a path or an address too.
+                Version(specifier.version)
     return tuple(str(item) for item in requirements if item.name.lower() != "cellhost")
