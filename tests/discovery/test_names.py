@@ -118,3 +118,15 @@ def test_a_host_keeps_the_names_that_another_has_given_out(home):
     home.write("components/aaa.py", RIVAL)
 
     assert "pay didn't load: components/billing.py" in home.host().call("pay")["error"]
+
+
+def test_a_grant_never_guesses_between_a_source_and_another_sources_tool(home):
+    billing(home)
+    home.cell("pay", "cell_name = 'other'\ndef _cmd_go(self): ...")
+    refused = home.cli("grant", "pay", "--network")
+
+    assert refused.returncode != 0
+    assert "components/pay.py, and of a tool in components/billing.py" in refused.stderr
+    assert home.cli("grant", "components/pay.py", "--network").returncode == 0
+    assert [*home.host().settings.sandbox.grants] == ["pay"]
+    assert home.cli("call", "pay", "--network").returncode == 0

@@ -26,7 +26,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from cellhost import Cancellation, Grant
+from cellhost import Cancellation, Grant, private_lock
 from cellhost.cli import main
 from support import wait_until
 from support.built_ins import only_built_ins
@@ -236,6 +236,7 @@ class HostMachine(RuleBasedStateMachine):
         source, code = self.expected.served[tool], self.expected.code_of(tool)
         if source in self.expected.broken:  # The remedy for that comes first.
             return
+        self.reload()  # The command opens a host of its own.
         if withheld := self.call(tool, "look", platform_context={"a": 1}).get("context_withheld"):
             self.run_remedy(withheld, "--yes")
             self.disk.approved.add(code)
@@ -328,9 +329,10 @@ class HostMachine(RuleBasedStateMachine):
     @contextmanager
     def sandbox_settings(self):
         self.unseen.add(file := self.home / "settings.yaml")
-        data = yaml.safe_load(file.read_text()) if file.exists() else {}
-        yield data.setdefault("sandbox", {})
-        file.write_text(yaml.safe_dump(data))
+        with private_lock(self.home / ".cellhost" / "settings.lock"):  # The host may be listing a new cell there.
+            data = yaml.safe_load(file.read_text()) if file.exists() else {}
+            yield data.setdefault("sandbox", {})
+            file.write_text(yaml.safe_dump(data))
 
     def set_backend(self, name):
         with self.sandbox_settings() as sandbox:
@@ -361,7 +363,12 @@ class HostMachine(RuleBasedStateMachine):
     def run_remedy(self, message, *flags):
         command = re.search(r"the user can run: cellhost (.*)", message)
         assert command, f"rule 10: a refusal has a remedy, but {message}"
-        done = CliRunner().invoke(main, [*shlex.split(command[1]), *flags], catch_exceptions=False)
+        verb, source, *rest = *shlex.split(command[1]), *flags
+        done = CliRunner().invoke(main, [verb, source, *rest], catch_exceptions=False)
+        if self.expected.served.get(source, source) != source:
+            path = f"components/{source}.py"
+            assert (done.exit_code != 0, path in done.output) == (True, True), "rule 5: another's tool has that name"
+            done = CliRunner().invoke(main, [verb, path, *rest], catch_exceptions=False)
         assert done.exit_code == 0, f"rule 10: a remedy works, but {done.output}"
 
     def token(self):

@@ -87,10 +87,17 @@ def _is_other_install(approval: Approval, name: str | None) -> bool:
 
 
 def find_source(host: Host, name: str) -> Source:
-    """The source of the tool with this name, or else the source with it, or else that of the cell with it."""
+    """The source of the tool with this name, or the source with it, or else that of the cell with it."""
     cells, sources = host.cells(), host.sources()
     if name in cells:
-        return cells[name].source
+        serving = cells[name].source
+        for source in sources:
+            if source.name == name != serving.name:  # Either guess could give one's rights to the other.
+                raise CellhostError(
+                    f"{name!r} is the name of {source.origin}, and of a tool in {serving.origin}. "
+                    "Give one of those two in its place."
+                )
+        return serving
     for source in sources:
         if name == source.origin or source_name(name) == source.name:
             return source

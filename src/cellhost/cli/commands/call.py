@@ -38,7 +38,7 @@ def command(target: str, pairs: tuple[str, ...], grant: Grant) -> None:
         tool = cell.name
     if grant != Grant():
         check_paths_exist(grant)
-        host.grant(find_source(host, tool).name, grant)
+        host.grant((cell.source if cell else find_source(host, tool)).name, grant)
     arguments = _arguments(pairs, cell, name)
     if name and cell and not cell.selector:
         if name != cell.spec.commands[0].name:
