@@ -53,6 +53,17 @@ def test_a_full_disk_refuses_writes_and_loses_nothing_acknowledged(home, tmp_pat
     assert lines - refusals <= writer.stored(home.host())
 
 
+def test_a_deleted_conversation_leaves_no_trace_in_the_files(home):
+    with ScriptedModel(then="Noted.") as model:
+        agent = AgentLoop(home.host(), "scripted", client=model.client())
+        agent.run("My diagnosis is private.", session_id="gone")
+        agent.run("The weather is fine.", session_id="kept")
+    assert agent.conversations.delete("gone")
+
+    stored = b"".join(path.read_bytes() for path in (home.path / ".cellhost").glob("conversations.db*"))
+    assert (b"diagnosis" in stored, b"weather" in stored) == (False, True)
+
+
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
 def old_home(home, request):
     shutil.copytree(request.param, home.path / ".cellhost")

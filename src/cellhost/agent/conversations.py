@@ -72,7 +72,10 @@ class Conversations:
         """Delete it with its media and its saved files. Says whether there was such a conversation."""
         SavedFiles(self._settings, session_id, scope=self._scope).delete()
         with self._database.transaction() as connection:
-            return connection.execute("DELETE FROM conversations WHERE session_id = ?", (session_id,)).rowcount > 0
+            connection.execute("PRAGMA secure_delete = ON")
+            count = connection.execute("DELETE FROM conversations WHERE session_id = ?", (session_id,)).rowcount
+        self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")  # The log has the pages as they were.
+        return count > 0
 
     def open(self, session_id: str, prompt: Message) -> "StoredTurn":
         return StoredTurn(self._database, self._secrets, session_id, prompt)
