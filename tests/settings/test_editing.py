@@ -97,3 +97,10 @@ def test_a_file_that_cant_be_changed_safely_is_left_alone(home, text):
     with pytest.raises(SettingsError):
         edit_settings(home.path, add_name)
     assert file.read_text() == text
+
+
+def test_a_value_goes_under_its_own_key_in_a_flow_mapping_that_spans_lines():
+    editor = SettingsEditor("{\n  sandbox: ,cells: {\n  }}\n", Path("/home"))
+    editor.set(["sandbox", "timeout"], None)
+
+    assert yaml.safe_load(editor.text) == {"sandbox": {"timeout": None}, "cells": {}}

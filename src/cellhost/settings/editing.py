@@ -59,7 +59,7 @@ class SettingsEditor:
         """Give a key a value, adding the sections above it as needed."""
         found = self._find(keys)
         if len(found) == len(keys):
-            return self._replace(found[-1], value)
+            return self._replace(found, value)
         missing = keys[len(found) :]
         for key in reversed(missing):
             value = {key: value}
@@ -71,7 +71,7 @@ class SettingsEditor:
             at = self._line_end(_last_leaf(section))
             self._splice([(at, at, self._block(value, section.value[0][0].start_mark.column))])
         elif found:
-            self._replace(found[-1], value)
+            self._replace(found, value)
         else:
             indent = section.start_mark.column if isinstance(section, yaml.MappingNode) else 0
             at = match.start() if (match := re.search(r"(?m)^\.\.\.\s*\Z", self._body)) else len(self._body)
@@ -117,19 +117,17 @@ class SettingsEditor:
             found.append(pair)
         return found
 
-    def _replace(self, pair: _Pair, value: Any) -> None:
-        key, old = pair
+    def _replace(self, found: list[_Pair], value: Any) -> None:
+        key, old = found[-1]
+        section = found[-2][1] if len(found) > 1 else compose(self._body)
         after_colon = self._body.index(":", key.end_mark.index) + 1
-        in_block = not self._body[key.start_mark.index - key.start_mark.column : key.start_mark.index].strip()
+        in_block = isinstance(section, yaml.MappingNode) and not section.flow_style
         empty = not old.value or old.tag.endswith(":null")
         end = _last_leaf(old).end_mark.index if self._span(old) else after_colon
         if empty and in_block and isinstance(value, dict | list) and value:
             line_end = self._line_end(old if self._span(old) else key)
             lines = self._block(value, key.start_mark.column + 2)
-            try:
-                return self._splice([(after_colon, end, ""), (line_end, line_end, lines)])
-            except SettingsError:  # The key was inside a flow mapping that spans lines.
-                pass
+            return self._splice([(after_colon, end, ""), (line_end, line_end, lines)])
         self._splice([(after_colon, end, f" {_flow(value)}")])
 
     def _removal(self, item: yaml.Node, in_flow: bool) -> tuple[int, int, str]:
