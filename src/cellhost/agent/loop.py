@@ -3,10 +3,11 @@
 import os
 import sys
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from copy import copy
+from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -20,7 +21,7 @@ from cellhost.agent.catalog import Catalog
 from cellhost.agent.conversations import Conversations, StoredTurn
 from cellhost.agent.events import Emit, Event, RunResult
 from cellhost.agent.given_history import GivenTurn, read_messages
-from cellhost.agent.hosts import LoopHost
+from cellhost.agent.hosts import LoopApprover, LoopHost
 from cellhost.agent.opening import ModelOpener
 from cellhost.agent.run import Run
 from cellhost.errors import CellhostError
@@ -28,7 +29,6 @@ from cellhost.models import waiting
 from cellhost.models.base import Model
 from cellhost.models.chat_format import part_from_chat
 from cellhost.models.messages import Message
-from cellhost.records.approvals import Answer, Approval
 from cellhost.records.calls import Call
 from cellhost.records.cancellation import Cancellation
 from cellhost.records.settings import ModelSettings
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 Prompt = str | Sequence[Any]
 """Text, or content parts: those of chat completions, and whatever is media in a result, such as an `Image`."""
-Approver = Callable[[Approval], Answer | Awaitable[Answer | None] | None]
 _MAX_CATALOGS = 64
 
 
@@ -52,7 +51,7 @@ class LoopOptions(TypedDict, total=False):
     """Replaces the default one, which teaches the model to write its own tools."""
     tools: Iterable[str] | None
     """The only tools that the model may see and call. By default, all."""
-    approve: Approver | None
+    approve: LoopApprover | None
     """Asks a person, before the host's own way is tried. It may be `async`."""
     request_options: Mapping[str, Any] | None
     """More keywords for the client's `create()`, such as `temperature`."""
@@ -120,7 +119,7 @@ class AgentLoop:
         """In a call's `parent`, tells a run that has no session from every other."""
         self.system_prompt: str | None = None
         self.tools: frozenset[str] | None = caller.allowed_tools if caller else None
-        self.approve: Approver | None = caller.approve if caller else None
+        self.approve: LoopApprover | None = caller.approve if caller else None
         self.settings: ModelSettings = parent.settings if parent else host.settings.model
         self.conversations: Conversations = parent.conversations if parent else Conversations(host)
         # The options can hold headers, which are for the parent's server alone.
@@ -234,11 +233,20 @@ class AgentLoop:
         agent._configure(options.get("model"), options)
         agent._event_loop = self._event_loop or loop
         agent.run_id = self.run_id or os.urandom(16).hex()
-        turn = agent._open_turn(prompt, options.get("session_id"), options.get("messages"))
+        turn = agent._open_turn(prompt, session_id := options.get("session_id"), options.get("messages"))
         agent._user_text = self._user_text or (lambda: "\n".join([agent.system_prompt or "", *turn.user_prompts()]))
         output = options.get("output")
         answer_tool = None if output is None else AnswerTool(output, self.host.cells(), agent.settings.strict)
-        return Run(agent, turn, options.get("session_id"), options.get("platform_context"), answer_tool)
+        agent._account = account = Account(agent.settings.max_total_tokens, self._account)
+        # A sub-agent keeps no history, but its calls still belong to its caller's session.
+        context = {
+            name: getattr(self._caller, name, None) if options.get(name) is None else options.get(name)
+            for name in ("session_id", "platform_context")
+        }
+        model, catalog = agent._open_model(), partial(agent._catalog, answer_tool is not None)
+        run = Run(agent, turn, session_id, context, answer_tool, model, account, catalog, agent._check_tools)
+        run.waiter.event_loop = agent._event_loop
+        return run
 
     def _open_turn(
         self, prompt: Prompt | None, session_id: str | None, messages: Iterable[Mapping[str, Any]] | None

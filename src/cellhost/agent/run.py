@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from inspect import iscoroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from cellhost.agent.answers import AnswerTool
 from cellhost.agent.batch import NOT_BEGUN, Batch
 from cellhost.agent.budget import Budget
 from cellhost.agent.calls import RequestedCall, read_calls
+from cellhost.agent.catalog import Catalog
 from cellhost.agent.conversations import StoredTurn
 from cellhost.agent.events import (
     CallFinished,
@@ -30,11 +31,12 @@ from cellhost.agent.events import (
 )
 from cellhost.agent.given_history import GivenTurn
 from cellhost.agent.history import History, Step
+from cellhost.agent.hosts import RunningLoop
 from cellhost.agent.requests import Requester
 from cellhost.agent.results import cut_text, result_message
 from cellhost.agent.shrinking import Shrinker
 from cellhost.errors import CallError, Result
-from cellhost.models.base import ModelError, ModelResponse
+from cellhost.models.base import Model, ModelError, ModelResponse
 from cellhost.models.failures import is_overflow
 from cellhost.models.messages import Message
 from cellhost.models.waiting import RunCancelledError, Waiter
@@ -42,9 +44,6 @@ from cellhost.records.approvals import Answer, Approval
 from cellhost.records.models import ModelExchange
 from cellhost.schema.addressing import address, tool_for
 from cellhost.toolkit.saved_files import SavedFiles
-
-if TYPE_CHECKING:
-    from cellhost.agent.loop import AgentLoop
 
 _MAX_BAD_REPLIES = 3
 _NOT_ALONE = CallError("invalid_arguments", "Give the answer alone, once you have seen your other calls' results.")
@@ -59,33 +58,31 @@ class Run:
 
     def __init__(
         self,
-        agent: "AgentLoop",
+        agent: RunningLoop,
         turn: StoredTurn | GivenTurn,
         session_id: str | None,
-        platform_context: Mapping[str, Any] | None,
+        call_options: dict[str, Any],
         answer_tool: AnswerTool | None,
+        model: Model,
+        account: Account,
+        newest_catalog: Callable[[], Catalog],
+        check_tools: Callable[[], list[str]],
     ) -> None:
         self.waiter = Waiter()
-        self.waiter.event_loop = agent._event_loop
         self.cancellation = self.waiter.cancellation
         self._agent = agent
         self._host = agent.host
         self._turn = turn
         self._session_id = session_id
-        # A sub-agent keeps no history, but its calls still belong to its caller's session.
-        caller = agent._caller
-        self._call_options: dict[str, Any] = {
-            "session_id": caller.session_id if caller and session_id is None else session_id,
-            "platform_context": caller.platform_context if caller and platform_context is None else platform_context,
-            "allowed_tools": agent.tools,
-            "parent": agent,
-        }
+        self._call_options: dict[str, Any] = call_options | {"allowed_tools": agent.tools, "parent": agent}
         self._answer_tool = answer_tool
-        self._model = agent._open_model()
+        self._model = model
+        self._account = account
+        self._newest_catalog = newest_catalog
+        self._check_tools = check_tools
         self._budget = Budget.of(agent.settings)
-        self._catalog = agent._catalog(answer_tool is not None)
+        self._catalog = newest_catalog()
         self._files = SavedFiles(self._host.settings, self._call_options["session_id"], agent.run_id)
-        self._account = agent._account = Account(agent.settings.max_total_tokens, agent._account)
         self._adapter = Adapter(self._model, agent.settings.media, self._files, self._tell)
         self._requester = Requester(self._model, self._adapter, self._account, self.waiter, self._tell, self._report)
         self._emit: Emit = lambda event: None
@@ -126,7 +123,7 @@ class Run:
 
     def _take_steps(self, forced: bool | None, stream: bool) -> StopReason:
         forced = self._agent.settings.options.get("stream") if forced is None else forced
-        for doubt in self._agent._check_tools():
+        for doubt in self._check_tools():
             self._tell(doubt)
         self._history = history = self._turn.load(self._model.origin, self._budget.history_tokens)
         self._recent_tools = list(history.tools_called.values())
@@ -245,7 +242,7 @@ class Run:
         self._host.notify_model_replied(replace(exchange, session_id=self._call_options["session_id"]))
 
     def _follow_registry(self) -> None:
-        before, self._catalog = self._catalog, self._agent._catalog(self._answer_tool is not None)
+        before, self._catalog = self._catalog, self._newest_catalog()
         if self._catalog is not before:
             old, new = before.tools, self._catalog.tools
             added = tuple(name for name in new if name not in old)
