@@ -12,6 +12,22 @@ from cellhost.authoring import main_code, source_name
 Result = dict[str, Any]
 
 _PREVIEW_CHARACTERS = 2000
+_EXAMPLES: dict[str, Result] = {
+    "generate": {"name": "hasher", "commands": [{"name": "md5", "desc": "Hash a file."}]},
+    "template": {"style": "example"},
+    "info": {"name": "hasher"},
+}
+
+
+def examples(cells: Mapping[str, CellInfo], tool: str) -> list[Result]:
+    """Calls to this tool's cell, in the form that plugins have given it. One that is for another tool names it."""
+    own = cells[tool]
+    found: dict[str, Result] = {}
+    for cell in (own, *(cell for cell in cells.values() if cell.source.origin == own.source.origin)):
+        for name in _EXAMPLES.keys() & {command.name for command in cell.spec.commands} - found.keys():
+            arguments = ({cell.selector: name} if cell.selector else {}) | _EXAMPLES[name]
+            found[name] = arguments if cell is own else {"tool": cell.name, "arguments": arguments}
+    return [found[name] for name in _EXAMPLES if name in found]
 
 
 def matching(cells: Iterable[CellInfo], search: str) -> list[CellInfo]:

@@ -174,11 +174,7 @@ class ComponentBuilder(BaseCell):
             "description": self._host.cells()[self.current_call().tool].spec.docstring,
             "available_commands": {topic: commands[topic]} if topic in commands else commands,
             "command_count": len(commands),
-            "usage_examples": [
-                {"command": "generate", "name": "hasher", "commands": [{"name": "md5", "desc": "Hash a file."}]},
-                {"command": "template", "style": "example"},
-                {"command": "info", "name": "hasher"},
-            ],
+            "usage_examples": reports.examples(self._cells(), self.current_call().tool),
         }
 
     def _cells(self) -> dict[str, CellInfo]:

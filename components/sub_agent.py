@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
-from cellhost import BaseCell, Call, CallError, Cancellation, CellhostError, is_failure
+from cellhost import BaseCell, Call, CallError, Cancellation, CellhostError, CellInfo, is_failure
 from cellhost.toolkit.config import read_config
 from cellhost.toolkit.rights import Rights
 
@@ -206,7 +206,11 @@ def _run(job: _Job, call: Call) -> dict[str, Any]:
         "content": run.text,
         "iterations": run.steps,
         "tool_traces": [
-            {"tool": made.tool, "command": made.arguments.get("command"), "success": not is_failure(made.result)}
+            {
+                "tool": made.tool,
+                "command": _command_of(call.host.cell(made.tool), made.arguments),
+                "success": not is_failure(made.result),
+            }
             for made in run.calls
         ],
         "tools_used": sorted(tools.intersection(made.tool for made in run.calls)),
@@ -214,6 +218,11 @@ def _run(job: _Job, call: Call) -> dict[str, Any]:
         "stop_reason": run.stop_reason,
         "error": _why_unfinished(run.stop_reason, run.text, run.steps, assignment.max_iterations >= parent_steps),
     } | ({"notices": list(run.notices)} if run.notices else {})
+
+
+def _command_of(cell: CellInfo | None, arguments: dict[str, Any]) -> object:
+    named = arguments.get(cell.selector) if cell and cell.selector else None
+    return named or (cell.spec.commands[0].name if cell and len(cell.spec.commands) == 1 else None)
 
 
 def _why_unfinished(stop_reason: str, answer: str, steps: int, is_capped: bool) -> str | None:

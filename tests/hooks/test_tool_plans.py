@@ -1,10 +1,13 @@
 """A cell that plugins serve as several tools, or with another selector."""
 
+import io
 import threading
 
 import pytest
+from rich.console import Console
 
 from cellhost import AgentLoop, CellhostError, ToolSpec, hookimpl
+from cellhost.cli.transcript import Transcript
 from cellhost.testing.model import ScriptedModel, tool_call
 from support import cell_source, own_tools
 from support.built_ins import only_built_ins
@@ -297,6 +300,27 @@ def test_a_loop_keeps_to_the_derived_tools_that_it_is_given(split):
 
     assert [tool["function"]["name"] for tool in model.requests[0]["tools"]] == ["notes_recent"]
     assert model.results[0]["error_type"] == "denied"
+
+
+@pytest.mark.parametrize("selector", ["command", "action"])
+def test_the_transcript_names_a_command_by_its_tools_selector(home, notes, selector):
+    host = home.host(plugins=[planning(notes=[ToolSpec("notes", ("add", "recent"), selector)])])
+    console = Console(file=io.StringIO())
+    with ScriptedModel(tool_call("notes", text="a", **{selector: "add"}), "Done.") as model:
+        for event in AgentLoop(host, client=model.client(), api="chat").stream("Take a note."):
+            Transcript(console, host.cell).show(event)
+
+    assert '✓ notes.add text="a"\n' in console.file.getvalue()
+
+
+@pytest.mark.parametrize("plugin", ["action_selector", "tool_per_command"])
+def test_the_examples_in_components_help_work_under_any_plan(home, example, plugin):
+    host = home.host(plugins=[example(plugin)])
+    tool, arguments = ("component", {"action": "help"}) if plugin == "action_selector" else ("component_help", {})
+    examples = host.call(tool, arguments)["usage_examples"]
+
+    made, template, info = (host.call(item.get("tool", tool), item.get("arguments", item)) for item in examples)
+    assert (made["cell_name"], template["style"], info["loaded"]) == ("hasher", "example", True)
 
 
 def test_a_loop_speaks_of_and_calls_with_another_selector(home, notes, example):

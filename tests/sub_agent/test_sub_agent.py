@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cellhost import AgentLoop, Cancellation
+from cellhost import AgentLoop, Cancellation, ToolSpec, hookimpl
 from cellhost.testing.model import Refusal, Reply, ScriptedModel, tool_call
 from support import wait_until
 from support.tasks import add_witness, offered, prompt_of
@@ -154,3 +154,21 @@ def test_only_its_own_conversation_sees_and_cancels_it(host, threads):
     assert ask(host, "cancel", "slow", **mine)["success"]
     assert [item["error"] for item in call.result(30)["results"]] == ["It was cancelled.", None]
     assert ask(host, "status", "quick", **mine)["result"]["content"] == "Done."
+
+
+def test_a_trace_names_the_command_under_any_plan(home, model, replies):
+    class Planner:
+        @hookimpl
+        def cellhost_plan_tools(self, spec):
+            plan = [ToolSpec("pair", ("one", "two"), "action"), ToolSpec("single", ("two",))]
+            return plan if spec.name == "pair" else None
+
+    home.cell("pair", "def _cmd_one(self, command: str): return 1\ndef _cmd_two(self): return 2")
+    replies["Count."] = [[tool_call("pair", action="one", command="ls"), tool_call("single")], "Done."]
+    task = {"name": "counter", "task": "Count.", "tools": ["pair", "single"]}
+
+    [result] = parallel(home.host(plugins=[Planner()]), task)["results"]
+    assert result["tool_traces"] == [
+        {"tool": "pair", "command": "one", "success": True},
+        {"tool": "single", "command": "two", "success": True},
+    ]

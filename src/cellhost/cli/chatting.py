@@ -83,7 +83,7 @@ class Chat:
                 raise CellhostError(f"There is no {command[1]}.{did_you_mean(command[1], self._commands)} Try /help.")
             self._commands[command[1]][0](command[2] or "")
         elif text:
-            with Transcript(self._console) as transcript:
+            with Transcript(self._console, self._host.cell) as transcript:
                 result = self._follower.follow(self._agent, text, self._session_id, transcript.show, transcript.ask)
             if result.stop_reason in STOPS:
                 self._say(STOPS[result.stop_reason], "yellow")

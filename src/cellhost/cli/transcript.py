@@ -1,5 +1,6 @@
 """Shows a run at a terminal: Markdown as it streams, and calls as they run."""
 
+from collections.abc import Callable
 from typing import Self
 
 from markdown_it import MarkdownIt
@@ -25,6 +26,7 @@ from cellhost.agent import (
 from cellhost.cli.terminal import ask_at_terminal
 from cellhost.errors import is_failure, shorten
 from cellhost.records.approvals import Answer, Approval
+from cellhost.records.sources import CellInfo
 from cellhost.records.values import to_json
 from cellhost.system.display import printable
 
@@ -55,8 +57,9 @@ def line(text: str, style: str = "dim") -> Text:
 class Transcript:
     """What is finished is printed once. Only the last block of text and the running calls are redrawn."""
 
-    def __init__(self, console: Console, show_text: bool = True) -> None:
+    def __init__(self, console: Console, cell: Callable[[str], CellInfo | None], show_text: bool = True) -> None:
         self._console = console
+        self._cell = cell
         self._show_text = show_text
         self._unfinished = ""
         self._thought = ""
@@ -85,7 +88,7 @@ class Transcript:
                     self._print_text(everything=False)
             case CallStarted():
                 self._print_text(everything=True)
-                self._running[event.id] = (_describe(event), "")
+                self._running[event.id] = (self._describe(event), "")
             case CallProgress() if event.id in self._running:
                 count = f"{event.done:g}/{event.total:g} " if event.done is not None and event.total else ""
                 self._running[event.id] = (self._running[event.id][0], count + event.message)
@@ -93,7 +96,7 @@ class Transcript:
                 self._running.pop(event.id, None)
                 failed = is_failure(event.result)
                 outcome = str(event.result.get("error") or to_json(event.result)[:1000].decode(errors="ignore"))
-                call = line(f"{'✗' if failed else '✓'} {_describe(event)}", "red" if failed else "green")
+                call = line(f"{'✗' if failed else '✓'} {self._describe(event)}", "red" if failed else "green")
                 self._console.print(Group(call, Text("  ", no_wrap=True, overflow="ellipsis") + line(outcome)))
             case ReasoningDelta():
                 self._thought = (self._thought + event.text)[-_THOUGHT_CHARS:]
@@ -139,8 +142,7 @@ class Transcript:
                 del rendered[0]
             self._console.print(SegmentLines([*rendered, []], new_lines=True))
 
-
-def _describe(call: CallStarted | CallFinished) -> str:
-    arguments = dict(call.arguments)
-    name = f"{call.tool}.{arguments.pop('command')}" if arguments.get("command") else call.tool
-    return " ".join([name, *(f"{key}={shorten(to_json(value).decode(), 60)}" for key, value in arguments.items())])
+    def _describe(self, call: CallStarted | CallFinished) -> str:
+        arguments, selector = dict(call.arguments), cell.selector if (cell := self._cell(call.tool)) else None
+        name = f"{call.tool}.{arguments.pop(selector)}" if selector and arguments.get(selector) else call.tool
+        return " ".join([name, *(f"{key}={shorten(to_json(value).decode(), 60)}" for key, value in arguments.items())])

@@ -57,7 +57,7 @@ def _answer(prompt: str, as_json: bool, options: dict[str, Any]) -> "RunResult":
 
     from cellhost.cli.transcript import Transcript
 
-    with Transcript(Console(stderr=True), show_text=False) as transcript:
+    with Transcript(Console(stderr=True), agent.host.cell, show_text=False) as transcript:
         return follower.follow(agent, prompt, session_id, transcript.show, transcript.ask)
 
 
