@@ -1,5 +1,9 @@
 import os
 import shutil
+import signal
+import socket
+import subprocess
+import sys
 import tarfile
 import threading
 from functools import partial
@@ -63,6 +67,29 @@ def test_a_running_host_notices_an_install(home):
     home.cli("install", "cell")
 
     wait_until(lambda: host.call("cell") == {"result": "2.0"})
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_install_ends_with_its_host(home, tmp_path, monkeypatch, ending):
+    home.cell("cell", VERSION, header("sample"))
+    for name in ("UV_OFFLINE", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_NO_INDEX", "UV_FIND_LINKS"):
+        monkeypatch.delenv(name, raising=False)
+    start = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from cellhost.cli import main; main()"
+    monkeypatch.setenv("UV_HTTP_TIMEOUT", "600")
+    with socket.create_server(("127.0.0.1", 0)) as silent_index:
+        url = f"http://127.0.0.1:{silent_index.getsockname()[1]}"
+        monkeypatch.setenv("UV_DEFAULT_INDEX", url)
+        (tmp_path / "config" / "uv.toml").write_text("")
+        silent_index.settimeout(60)
+        with subprocess.Popen([sys.executable, "-c", start, "--home", home.path, "install", "cell"]) as host:
+            try:
+                request = silent_index.accept()[0]
+                request.recv(1, socket.MSG_PEEK)
+            finally:
+                host.send_signal(ending)
+        with request, request.makefile("rb") as stream:
+            request.settimeout(20)
+            assert stream.read().startswith(b"GET /sample/")  # It ends when uv does.
 
 
 def test_a_cell_cant_change_its_packages(home):

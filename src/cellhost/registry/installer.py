@@ -6,14 +6,16 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from cellhost.errors import CallError, CellhostError
 from cellhost.records.approvals import Answer, Approval
 from cellhost.records.calls import Call
 from cellhost.records.sources import Source
 from cellhost.settings.grants import cellhost_command
-from cellhost.system import deadlines, forks
+from cellhost.system import deadlines
 from cellhost.system.private_files import make_private_folder
+from cellhost.system.process_group import ProcessGroup
 
 _INSTALL_SECONDS = 1800
 _log = logging.getLogger("cellhost.install")
@@ -95,22 +97,17 @@ def _run_uv(requirements: tuple[str, ...], folder: str, target: str) -> None:
     command = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--target", target, *flags]
     command += ["--only-binary", ":all:", "--compile-bytecode", "--link-mode", "copy", "--", *requirements]
     lines = []
-    with forks.postponed:
-        uv = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-    with uv:
-        deadline = deadlines.after(_INSTALL_SECONDS, uv.kill)
-        for line in uv.stdout or ():
-            lines.append(line.strip())
-            _log.info("%s", line.rstrip())
-        deadline.cancel()
-    if uv.returncode:
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    uv = ProcessGroup(command, cwd=folder, env=environment, **streams)
+    deadline = deadlines.after(_INSTALL_SECONDS, uv.kill)
+    with uv.process:
+        try:
+            for line in uv.process.stdout or ():
+                lines.append(line.decode(errors="replace").strip())
+                _log.info("%s", lines[-1])
+            status = uv.wait(_INSTALL_SECONDS)
+        finally:  # Ctrl-C doesn't reach its session.
+            deadline.cancel()
+            uv.kill()
+    if status != 0:
         raise CellhostError(f"Its packages couldn't be installed from wheels. uv said: {' '.join(lines[-12:])}")
