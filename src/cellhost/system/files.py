@@ -3,29 +3,38 @@
 import contextlib
 import os
 import stat
+from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from pathlib import Path
+from typing import IO
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Replace a file, keeping its mode, its owner and any symlink that leads to it."""
-    target = path.resolve()
-    temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    with replacement(target := path.resolve(), open, durable) as file:
+        with contextlib.suppress(FileNotFoundError):
+            before = target.stat()
+            os.chmod(file.name, stat.S_IMODE(before.st_mode))
+            if hasattr(os, "chown"):
+                with contextlib.suppress(PermissionError):
+                    os.chown(file.name, before.st_uid, before.st_gid)
+        file.write(content)
+
+
+@contextlib.contextmanager
+def replacement(path: Path, create: Callable[..., IO[bytes]], durable: bool) -> Iterator[IO[bytes]]:
+    """A new file, which takes the place of `path` if the block ends well. `create` is called as `open` is."""
+    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                before = target.stat()
-                os.chmod(temporary, stat.S_IMODE(before.st_mode))
-                if hasattr(os, "chown"):
-                    with contextlib.suppress(PermissionError):
-                        os.chown(temporary, before.st_uid, before.st_gid)
-            file.write(content)
+        with create(temporary, "xb") as file:
+            yield file
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        os.replace(temporary, target)
+        os.replace(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
 
 
 def digest(*parts: bytes) -> str:

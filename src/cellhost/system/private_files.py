@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal
 
 from cellhost.records.settings import STATE_FOLDER
+from cellhost.system.files import replacement
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -67,17 +68,8 @@ def open_private(path: AnyPath, mode: Literal["rb", "ab", "a+b", "xb"] = "rb") -
 
 def write_private(path: AnyPath, content: bytes, *, durable: bool = True) -> None:
     """Leave the old content or the new, and nothing between. A link is replaced, and its target left alone."""
-    temporary = Path(path).with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        with open_private(temporary, "xb") as file:
-            file.write(content)
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+    with replacement(Path(path), open_private, durable) as file:
+        file.write(content)
 
 
 def private_lock(path: AnyPath, timeout: float = -1) -> "BaseFileLock":
