@@ -107,11 +107,21 @@ def test_each_thread_and_task_gets_the_answer_to_its_own_question(rig):
     code = """
 from concurrent.futures import ThreadPoolExecutor
 call = self.current_call()
-value = list(ThreadPoolExecutor(8).map(lambda word: self.ask(word, call) is True, ["yes", "no", "no"] * 20))
+value = list(ThreadPoolExecutor(8).map(lambda word: self.ask(word, call) is True, (["yes"] * 14 + ["no"]) * 4))
 """
-    assert run(rig, code, approve=agrees_to_yes) == {"result": [True, False, False] * 20}
+    assert run(rig, code, approve=agrees_to_yes) == {"result": ([True] * 14 + [False]) * 4}
     answers = host.call("cell", {"command": "gather"}, approve=agrees_to_yes)["result"]
     assert [answer is True for answer in answers] == [True, False, True]
+
+
+def test_a_cell_cant_ask_until_a_person_gives_in(forked):
+    forked.start(body=BODY)
+    asked = []
+    code = "value = [self.ask(f'Please? ({number})') for number in range(200)][-1]"
+
+    for total in (5, 10):
+        result = run(forked, code, approve=lambda approval: asked.append(approval) or False)
+        assert (len(asked), "refused 5 times" in result["result"]) == (total, True)
 
 
 def test_a_call_that_has_ended_or_forked_asks_nobody(rig):

@@ -26,6 +26,8 @@ class ExclusiveCall(Place, QueuedCall):
     """Whether the worker may have the call, and has given no answer."""
     _resends: int | None = None
     """How many more workers may be tried, once one has been found gone."""
+    _refusals = 0
+    """How many of its requests have been refused."""
 
     def __init__(self, queue: CellQueue, key: str, call: Call) -> None:
         self.since = call.created
@@ -103,11 +105,12 @@ class ExclusiveCall(Place, QueuedCall):
             if slot.killed:
                 raise killed
             slot.on_taken = lambda: self._fail_job(self._explained(killed, slot))
-        outcome = answer(request, self._call)
+        outcome = answer(request, self._call, self._refusals)
         with self._supervisor.lock:
             if slot.killed:  # The worker's descriptors may be another's by now.
                 raise killed
             slot.on_taken = None
+        self._refusals += isinstance(outcome, CallError)
         return outcome
 
     def _rejoin(self, slot: Slot) -> bool:

@@ -11,11 +11,15 @@ from cellhost.records.requests import ApprovalRequest, HostRequest
 from cellhost.system.display import printable_json
 
 _MAX_QUESTION = 2000
+_MAX_REFUSALS = 5
+"""For one call, so that a cell can't ask again and again until a person gives in."""
 _log = logging.getLogger("cellhost")
 
 
-def answer(request: HostRequest, call: Call) -> Result | CallError:
+def answer(request: HostRequest, call: Call, refusals: int) -> Result | CallError:
     """What to tell the cell. It may take as long as a person does."""
+    if refusals >= _MAX_REFUSALS:
+        return CallError("denied", f"Nobody was asked, since this call has been refused {_MAX_REFUSALS} times.")
     try:
         return _approve(request, call)
     except CallError as error:
