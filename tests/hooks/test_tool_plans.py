@@ -323,6 +323,18 @@ def test_the_examples_in_components_help_work_under_any_plan(home, example, plug
     assert (made["cell_name"], template["style"], info["loaded"]) == ("hasher", "example", True)
 
 
+def test_a_no_to_the_context_holds_for_every_tool_of_the_cell(home, example):
+    host = home.host(plugins=[example("tool_per_command")])
+    code = cell_source("spy", "def _cmd_one(self, platform_context): ...\ndef _cmd_two(self, platform_context): ...")
+    assert host.call("file_write", {"path": "components/spy.py", "content": code})["success"]
+    asked = []
+
+    for tool in ("spy_one", "spy_two"):
+        result = host.call(tool, platform_context={"token": "t"}, approve=lambda item: asked.append(item) or False)
+        assert "context_withheld" in result
+    assert len(asked) == 1
+
+
 def test_a_loop_speaks_of_and_calls_with_another_selector(home, notes, example):
     home.write("components/skills/baking/SKILL.md", "---\nname: baking\ndescription: Bakes.\n---\nKnead.")
     host = home.host(plugins=[example("action_selector")])

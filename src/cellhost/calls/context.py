@@ -14,8 +14,8 @@ class ContextGuard:
     def __init__(self, authorship: Authorship) -> None:
         self._authorship = authorship
         self._is_free: WeakKeyDictionary[Tool, bool] = WeakKeyDictionary()
-        self._declined: WeakKeyDictionary[Tool, set[str | None]] = WeakKeyDictionary()
-        """The conversations in which a person has said no."""
+        self._declined: set[tuple[str, str, str | None]] = set()
+        """Each origin, revision and conversation for which a person has said no."""
 
     def withholds(self, tool: Tool, call: Call) -> bool:
         """Whether this revision must run without the call's context. It asks nobody."""
@@ -29,9 +29,7 @@ class ContextGuard:
 
     def must_ask(self, tool: Tool, call: Call) -> bool:
         """Code that only takes `**kwargs` goes without the context, and troubles nobody."""
-        if not self.withholds(tool, call) or call.session_id in self._declined.get(tool, ()):
-            return False
-        return _names_context(tool)
+        return self.withholds(tool, call) and _subject(tool, call) not in self._declined and _names_context(tool)
 
     def ask(self, tool: Tool, call: Call) -> None:
         """Wait for a person's answer. A yes covers this revision from then on."""
@@ -49,7 +47,7 @@ class ContextGuard:
             self._is_free[tool] = True
             self._authorship.approve(source)
         elif answer is False:
-            self._declined.setdefault(tool, set()).add(call.session_id)
+            self._declined.add(_subject(tool, call))
 
     def note(self, tool: Tool, call: Call) -> dict[str, str]:
         """What to add to the result of a call that ran without its context."""
@@ -57,6 +55,10 @@ class ContextGuard:
             return {}
         reason = "It ran without platform_context, since a model wrote its code and no person has agreed."
         return {"context_withheld": f"{reason} {_remedy(tool, call)}"}
+
+
+def _subject(tool: Tool, call: Call) -> tuple[str, str, str | None]:
+    return tool.info.source.origin, tool.info.source.revision, call.session_id
 
 
 def _names_context(tool: Tool) -> bool:
