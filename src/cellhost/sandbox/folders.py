@@ -10,6 +10,7 @@ from time import monotonic
 from cellhost.records.calls import Call
 from cellhost.records.policies import Policy
 from cellhost.records.sources import Source
+from cellhost.system.files import file_identity
 
 _PAUSE_SECONDS = 20e-6
 """Too short to delete a folder and make it again."""
@@ -20,17 +21,17 @@ class FolderCheck:
     """A look costs a tenth of a quick call, so calls that follow one another with no pause share one."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self._identities = {path: _identity(path) for path in paths}
+        self._identities = {path: file_identity(path) for path in paths}
         self._good_until = self._recheck_at = 0.0
 
     def add(self, path: str) -> None:
-        self._identities[path] = _identity(path)
+        self._identities[path] = file_identity(path)
 
     def replaced(self, call: Call) -> str | None:
         """A path that isn't what it was at first."""
         if call.created > self._good_until:
             for path, identity in self._identities.items():
-                if _identity(path) != identity:
+                if file_identity(path) != identity:
                     return path
             self._recheck_at = monotonic() + _RECHECK_SECONDS
         self._good_until = 0
@@ -52,11 +53,3 @@ def temp_folder() -> str:
 
     os.makedirs(folder := gettempdir(), exist_ok=True)
     return folder
-
-
-def _identity(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino

@@ -54,6 +54,15 @@ def signature(path: str | Path) -> tuple[int, ...]:
     return (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
 
 
+def file_identity(path: str | Path) -> tuple[int, int] | None:
+    """Numbers that change only when another file takes this path. None if there is no file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 def current_folder() -> str:
     """Empty if it has been deleted, as a deployment does to the folder of the last release."""
     try:

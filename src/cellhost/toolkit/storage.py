@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from weakref import WeakSet, WeakValueDictionary
 
 from cellhost.errors import CellhostError
+from cellhost.system.files import file_identity
 from cellhost.system.private_files import open_private, private_lock
 
 _Migration = Callable[[sqlite3.Connection, int], None]
@@ -120,10 +121,10 @@ class Database:
         return self._connection
 
     def _files_now(self) -> list[tuple[int, int] | None]:
-        return [_identity(self.path), _identity(f"{self.path}-wal")]
+        return [file_identity(self.path), file_identity(f"{self.path}-wal")]
 
     def _open(self) -> sqlite3.Connection:
-        if _identity(self.path) in _fork_guard.inherited:
+        if file_identity(self.path) in _fork_guard.inherited:
             raise CellhostError(f"This process can't use {self.path}, as it was forked during a transaction on it.")
         # SQLite doesn't wait for a process that is switching the same file to WAL, so openers take turns.
         opening = private_lock(f"{self.path}.lock", _BUSY_SECONDS)
@@ -216,14 +217,6 @@ def _never_free(connection: sqlite3.Connection) -> None:
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
-
-
-def _identity(path: str | Path) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
 
 
 _fork_guard = _ForkGuard()
