@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cellhost.authoring.cells import CellHost, locked
-from cellhost.authoring.guard import Guard
+from cellhost.authoring.guard import ChangeGuard
 from cellhost.authoring.layout import Layout, imports_of
 from cellhost.authoring.outcome import outcome
 from cellhost.discovery.syntax import source_text
@@ -73,7 +73,7 @@ def change_cells(
     layout, approved = Layout(host.settings.components_dir), None
     while True:
         host.reload([])  # The rule must see the settings under which the change will load.
-        guard = Guard(host, layout, _units(plan(), layout))
+        guard = ChangeGuard(host, layout, _units(plan(), layout))
         with locked(host):
             changes = plan()
             if _units(changes, layout) != guard.units:

@@ -18,7 +18,7 @@ from cellhost.settings.naming import names_of, needs_approval, sources_with_righ
 from cellhost.worker.importer import PACKAGE, is_helper_name
 
 
-class Guard:
+class ChangeGuard:
     """Judges a change to some units. Making one asks the sandbox plugins, so that comes before any lock."""
 
     def __init__(self, host: CellHost, layout: Layout, units: set[str]) -> None:

@@ -15,7 +15,7 @@ from cellhost.calls.context import ContextGuard
 from cellhost.calls.execution import Execution
 from cellhost.calls.help import help_for
 from cellhost.calls.lookup import await_tool
-from cellhost.calls.waiting import Blocking, OnEventLoop, Waiter
+from cellhost.calls.waiting import Blocking, CallWaiter, OnEventLoop
 from cellhost.cell import CommandNotFoundError, clean_command_name
 from cellhost.errors import CallError, Result, is_failure
 from cellhost.plugins import Plugins
@@ -72,7 +72,7 @@ class Dispatcher:
             if shared:
                 shared.remove_callback(call.cancellation.cancel)
 
-    async def _dispatch(self, call: Call, arguments: Arguments, waiter: Waiter) -> Result:
+    async def _dispatch(self, call: Call, arguments: Arguments, waiter: CallWaiter) -> Result:
         tool = execution = None
         try:
             if call.on_progress:

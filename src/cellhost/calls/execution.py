@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cellhost.calls.approvals import Approvals, changed_meanwhile, is_same_code
 from cellhost.calls.context import ContextGuard
 from cellhost.calls.lookup import find_tool
-from cellhost.calls.waiting import Waiter
+from cellhost.calls.waiting import CallWaiter
 from cellhost.cell import CommandNotFoundError
 from cellhost.errors import CallError, Result
 from cellhost.records.approvals import Approval
@@ -29,7 +29,13 @@ class Execution:
     _approved = False
 
     def __init__(
-        self, registry: Registry, approvals: Approvals, context: ContextGuard, tool: Tool, call: Call, waiter: Waiter
+        self,
+        registry: Registry,
+        approvals: Approvals,
+        context: ContextGuard,
+        tool: Tool,
+        call: Call,
+        waiter: CallWaiter,
     ) -> None:
         self.tool = tool
         self._registry = registry

@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import islice
 
-from cellhost.calls.waiting import Waiter
+from cellhost.calls.waiting import CallWaiter
 from cellhost.errors import CallError, did_you_mean, shorten
 from cellhost.records.calls import Call
 from cellhost.registry.registry import Registry
@@ -12,7 +12,7 @@ from cellhost.registry.snapshot import Tool
 _CONNECT_SECONDS = 10
 
 
-async def await_tool(registry: Registry, call: Call, waiter: Waiter) -> Tool:
+async def await_tool(registry: Registry, call: Call, waiter: CallWaiter) -> Tool:
     """A missing tool may come, once its source has started or a person has agreed to its packages."""
     if call.tool not in registry.snapshot.tools and (call.allowed_tools is None or call.tool in call.allowed_tools):
         if registry.may_bring(call.tool):

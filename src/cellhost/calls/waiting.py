@@ -15,7 +15,7 @@ from cellhost.records.cancellation import cancelled
 _Value = TypeVar("_Value")
 
 
-class Waiter(Protocol):
+class CallWaiter(Protocol):
     async def result(self, queued: QueuedCall) -> Result | None:
         """Take a call through its queue. None if a newer version of the cell has taken over."""
 

@@ -101,14 +101,14 @@ class _Form:
         return secret
 
 
-class _Short(_Form):
+class _ShortSecret(_Form):
     """One that turns up by chance within other words."""
 
     def _in_context(self, secret: str) -> str:
         return f"(?<![A-Za-z0-9]){secret}(?![A-Za-z0-9])"
 
 
-class _Everyday(_Form):
+class _CommonWordSecret(_Form):
     """A word or a small number, which is a secret only where it stands as one."""
 
     def spans(self, text: str, key: str) -> Iterator[_Span]:
@@ -121,7 +121,7 @@ class _Everyday(_Form):
         return f"(?:{label}|{user}){secret}(?![A-Za-z0-9])"
 
 
-class _Start(_Form):
+class _SecretPrefix(_Form):
     """What is left of a secret before an ellipsis. Messages, ours and libraries', are cut before they are masked."""
 
     def __init__(self, secret: str, shortest: str) -> None:
@@ -135,7 +135,7 @@ class _Start(_Form):
                 yield start, cut.start()
 
 
-class _End(_Start):
+class _SecretSuffix(_SecretPrefix):
     """What is left after one."""
 
     def spans(self, text: str, key: str) -> Iterator[_Span]:
@@ -147,14 +147,14 @@ class _End(_Start):
 
 def _forms_of(secret: str) -> list[_Form]:
     if len(secret) < _SHORT or secret.lower() in _EVERYDAY:
-        return [_Short(secret) if looks_random(secret, 4) else _Everyday(secret)]
+        return [_ShortSecret(secret) if looks_random(secret, 4) else _CommonWordSecret(secret)]
     forms = [_Form(secret), *map(_Form, _in_base64(secret) if len(secret) >= _TELLING else ())]
     # A fragment counts once it reaches past what all keys of a kind share, such as `sk-proj-`.
     sizes = range(_TELLING, min(len(secret), _LONGEST_FRAGMENT))
     if start := next(filter(looks_random, (secret[:size] for size in sizes)), None):
-        forms.append(_Start(secret, start))
+        forms.append(_SecretPrefix(secret, start))
     if end := next(filter(looks_random, (secret[-size:] for size in sizes)), None):
-        forms.append(_End(secret, end))
+        forms.append(_SecretSuffix(secret, end))
     return forms
 
 

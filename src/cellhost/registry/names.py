@@ -40,15 +40,15 @@ class NameOwners:
     def assign(self, entries: list[Entry], settings: Settings, complete: bool) -> Assignment:
         """`complete` is false if some sources may be missing, since their plugin failed."""
         entries = sorted(entries, key=attrgetter("order"))
-        contest = _Contest(entries, settings, self._owners, self._is_by_model, complete)
-        winners = contest.winners()
-        result = Assignment({}, [], contest.errors, contest.absent_owners())
+        claims = _NameClaims(entries, settings, self._owners, self._is_by_model, complete)
+        winners = claims.winners()
+        result = Assignment({}, [], claims.errors, claims.absent_owners())
         for name, winner in winners.items():
             if winner and not winner.info.source.built_in:
                 result.owners[name] = Owner.of(winner.info)
         for tool in (tool for entry in entries for tool in entry.tools):
             info = tool.info
-            if winners.get(info.name) is tool and contest.is_enabled(info):
+            if winners.get(info.name) is tool and claims.is_enabled(info):
                 result.tools[info.name] = tool
             else:
                 result.unserved.append(info)
@@ -74,7 +74,7 @@ class NameOwners:
         return {}
 
 
-class _Contest:
+class _NameClaims:
     """Who gets each name, among the tools that claim it and the source that had it."""
 
     def __init__(

@@ -129,7 +129,7 @@ class WorkerLog(CellLog):
 def logger_in_host(name: Callable[[], str], file: str, secrets: Iterable[str] = ()) -> logging.Logger:
     """A logger for one cell in the host. It stands outside logging's tree, which every host in a process shares."""
     logger = _OwnLogger("cellhost.cells", logging.DEBUG)
-    logger.addHandler(_Relay(name, CellLog("", file, secrets)))
+    logger.addHandler(_CellLogHandler(name, CellLog("", file, secrets)))
     return logger
 
 
@@ -139,7 +139,7 @@ class _OwnLogger(logging.Logger):
         return level >= self.level
 
 
-class _Relay(logging.Handler):
+class _CellLogHandler(logging.Handler):
     def __init__(self, name: Callable[[], str], log: CellLog) -> None:
         super().__init__()
         self._cell_name = name

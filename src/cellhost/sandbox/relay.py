@@ -30,7 +30,7 @@ class _Worker(Protocol):
     def stop(self) -> None: ...
 
 
-class _Reply(msgspec.Struct):
+class _RelayResult(msgspec.Struct):
     taken: int
     printed: tuple[bytes, bytes]
     status: int | None
@@ -106,10 +106,10 @@ def _relay(worker: _Worker, command: list[str], stdin: FileIO, *outputs: FileIO)
     while True:
         has_ended = not unsent and (news := stdin.read(_CHUNK_BYTES)) == b""
         unsent = unsent or news or b""
-        reply = msgspec.convert(call("exchange", data=None if has_ended else b64encode(unsent).decode()), _Reply)
-        unsent = unsent[reply.taken :]
-        for output, data in zip(outputs, reply.printed, strict=True):
+        result = msgspec.convert(call("exchange", data=None if has_ended else b64encode(unsent).decode()), _RelayResult)
+        unsent = unsent[result.taken :]
+        for output, data in zip(outputs, result.printed, strict=True):
             while data:
                 data = data[output.write(data) :]
-        if reply.status is not None:
-            return reply.status
+        if result.status is not None:
+            return result.status

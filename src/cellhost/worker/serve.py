@@ -46,7 +46,7 @@ def serve(channel: Channel) -> NoReturn:
     """Never returns, since a cell's threads and exit handlers mustn't keep a dismissed worker alive."""
     status = 1
     try:
-        _Session(channel).run()
+        _RequestLoop(channel).run()
         status = 0
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
@@ -67,7 +67,7 @@ def _dump_stack(error: BaseException) -> None:
     os.write(2, f"Stack (most recent call first):\n{lines}".encode("ascii", "backslashreplace"))
 
 
-class _Session:
+class _RequestLoop:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._sending = threading.Lock()
