@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from cellhost.records.sources import LoadError as LoadError
     from cellhost.records.sources import RegistryChange as RegistryChange
     from cellhost.records.sources import Source as Source
+    from cellhost.records.sources import WatchedFolder as WatchedFolder
     from cellhost.records.specs import CellSpec as CellSpec
     from cellhost.records.specs import CommandSpec as CommandSpec
     from cellhost.records.specs import Description as Description
@@ -78,7 +79,7 @@ _EXPORTS = {
     "records.models": ["ModelExchange"],
     "records.policies": ["Grant", "Policy"],
     "records.results": ["Progress"],
-    "records.sources": ["CellInfo", "LoadError", "RegistryChange", "Source"],
+    "records.sources": ["CellInfo", "LoadError", "RegistryChange", "Source", "WatchedFolder"],
     "sandbox.base": ["RefusedError", "Sandbox", "Worker", "WorkerGoneError"],
     "sandbox.command": ["CommandSandbox"],
     "sandbox.log": ["CellLog"],

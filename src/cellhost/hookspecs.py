@@ -16,7 +16,7 @@ from cellhost.records.calls import Call, HostApi
 from cellhost.records.models import ModelExchange
 from cellhost.records.policies import Policy
 from cellhost.records.settings import ModelSettings, Settings
-from cellhost.records.sources import LoadError, RegistryChange, Source
+from cellhost.records.sources import LoadError, RegistryChange, Source, WatchedFolder
 from cellhost.records.specs import CellSpec, CommandSpec, Schema, ToolSpec
 from cellhost.records.variables import Variables
 from cellhost.sandbox.base import Sandbox
@@ -39,10 +39,11 @@ def cellhost_discover(settings: Settings, host: HostApi, changed: frozenset[Path
 
 
 @hookspec
-def cellhost_watch(settings: Settings) -> Iterable[Path] | None:
+def cellhost_watch(settings: Settings) -> Iterable[Path | WatchedFolder] | None:
     """Give the files whose coming, change or going makes a watching host reload. Called with `cellhost_discover`.
 
-    A relative path starts at the home. A folder counts as changed when an entry comes or goes.
+    A path is polled, and a relative one starts at the home. A `WatchedFolder` is followed by events too, if it is
+    in the answer that the host gets when it starts.
     """
 
 

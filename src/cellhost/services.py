@@ -80,6 +80,7 @@ class Services:
 
             watcher = Watcher(
                 self._settings.current,
+                self.registry.watched_folders(),
                 lambda paths: self.registry.sync(paths, _BATCH_SECONDS),
                 self.registry.outside_paths,
             )

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 import msgspec
+import pytest
 
-from cellhost import CellSpec, CommandSpec, Description, Sandbox, Source, Worker, hookimpl
+from cellhost import CellSpec, CommandSpec, Description, Sandbox, Source, WatchedFolder, Worker, hookimpl
 from cellhost.calls import inference
 from cellhost.discovery import packages
 from cellhost.discovery.builtin import BuiltinDiscovery
 from cellhost.discovery.folder import FolderDiscovery
 from cellhost.mcp.discovery import McpDiscovery
 from cellhost.schema import commands, tool
-from support import own_tools
+from support import own_tools, wait_until
 from support.built_ins import only_built_ins
 
 _built_ins = only_built_ins()
@@ -76,3 +77,30 @@ def test_cells_that_are_no_classes_are_told_apart_by_their_keys(home):
     host = home.host(plugins=[type("Finds", (), {"cellhost_discover": hookimpl(lambda self: [source])})()])
 
     assert [host.call(name) for name in own_tools(host)] == [{"key": "#a"}, {"key": "#b"}]
+
+
+@pytest.mark.parametrize("by", ["events", "polling"])
+def test_a_plugin_s_folder_is_watched_as_components_is(home, tmp_path, monkeypatch, by):
+    (root := tmp_path / "recipes").mkdir()
+    (folder := tmp_path / "linked" if by == "polling" else root / "deep").mkdir()
+    if by == "polling":
+        (root / "deep").symlink_to(folder)
+    else:
+        monkeypatch.setattr("cellhost.registry.watcher.Poller.changes", lambda *_, **__: {})
+    heard = set()
+
+    class Recipes:
+        @hookimpl
+        def cellhost_watch(self):
+            return [WatchedFolder(root, lambda path: path.suffix == ".toml", lambda: (root / "deep").glob("*.toml"))]
+
+        @hookimpl
+        def cellhost_discover(self, changed):
+            heard.update(changed or ())
+
+    home.host(plugins=[Recipes], watch=True)
+    (folder / "notes.txt").write_text("")
+    (folder / "soup.toml").write_text("")
+
+    wait_until(lambda: root / "deep/soup.toml" in heard)
+    assert root / "deep/notes.txt" not in heard

@@ -9,7 +9,7 @@ MIN_RESULT_CHARS = 500
 _SKILL_CHARS = 8000
 
 
-class Budget(NamedTuple):
+class ContextBudget(NamedTuple):
     history_tokens: int
     result_chars: int
     skill_chars: int

@@ -16,7 +16,7 @@ import msgspec
 from cellhost.agent.account import Account
 from cellhost.agent.allow_list import check_allow_list
 from cellhost.agent.answers import AnswerTool
-from cellhost.agent.budget import Budget
+from cellhost.agent.budget import ContextBudget
 from cellhost.agent.catalog import Catalog
 from cellhost.agent.conversations import Conversations, StoredTurn
 from cellhost.agent.events import Emit, Event, RunResult
@@ -274,7 +274,12 @@ class AgentLoop:
     def _catalog(self, leaves_room: bool) -> Catalog:
         """`leaves_room` keeps one place free, for the tool that takes a typed answer."""
         settings, version = self.settings, self.host.version
-        key = (self.tools, max(settings.max_tools - leaves_room, 2), Budget.of(settings).tool_bytes, settings.strict)
+        key = (
+            self.tools,
+            max(settings.max_tools - leaves_room, 2),
+            ContextBudget.of(settings).tool_bytes,
+            settings.strict,
+        )
         if (catalog := self._catalogs.get(key)) is None or catalog.version != version:
             if len(self._catalogs) >= _MAX_CATALOGS:
                 self._catalogs.clear()

@@ -14,7 +14,7 @@ from cellhost.agent.account import Account
 from cellhost.agent.adapting import SAVED_MEDIA_PREFIX, Adapter
 from cellhost.agent.answers import AnswerTool
 from cellhost.agent.batch import NOT_BEGUN, Batch
-from cellhost.agent.budget import Budget
+from cellhost.agent.budget import ContextBudget
 from cellhost.agent.calls import RequestedCall, read_calls
 from cellhost.agent.catalog import Catalog
 from cellhost.agent.conversations import StoredTurn
@@ -80,7 +80,7 @@ class Run:
         self._account = account
         self._newest_catalog = newest_catalog
         self._check_tools = check_tools
-        self._budget = Budget.of(agent.settings)
+        self._budget = ContextBudget.of(agent.settings)
         self._catalog = newest_catalog()
         self._files = SavedFiles(self._host.settings, self._call_options["session_id"], agent.run_id)
         self._adapter = Adapter(self._model, agent.settings.media, self._files, self._tell)

@@ -1,12 +1,14 @@
 """The default plugin that finds cells in a home's components folder."""
 
+from functools import partial
 from pathlib import Path
 
+from cellhost.discovery.layout import code_paths, may_affect
 from cellhost.discovery.scanner import FolderScanner, Rules
 from cellhost.records.calls import HostApi
 from cellhost.records.hooks import hookimpl
 from cellhost.records.settings import Settings, source_name
-from cellhost.records.sources import Source
+from cellhost.records.sources import Source, WatchedFolder
 from cellhost.settings.naming import sources_with_rights
 from cellhost.worker.importer import PACKAGE
 
@@ -20,6 +22,11 @@ class FolderDiscovery:
         trusted = frozenset(map(source_name, settings.sandbox.whitelist))
         rules = Rules(settings.limits.source_mb, frozenset(sources_with_rights(settings)), trusted)
         return self._scanner.scan(settings.components_dir, changed, rules, host.cache)
+
+    @hookimpl
+    def cellhost_watch(self, settings: Settings) -> list[WatchedFolder]:
+        root = settings.components_dir
+        return [WatchedFolder(root, partial(may_affect, root), partial(code_paths, root))]
 
 
 def folder_source(name: str, entry: str) -> Source:

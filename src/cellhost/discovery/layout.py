@@ -49,20 +49,17 @@ def main_file(name: str, files: Container[str]) -> str | None:
     return next((path for path in (f"{name}/__init__.py", f"{name}.py") if path in files), None)
 
 
-def code_paths(root: Path) -> Iterator[tuple[str, bool]]:
-    """The path of every file that a scan of `root` would read, and whether a symlink leads to it."""
-    real_root = os.path.realpath(root)
+def code_paths(root: Path) -> Iterator[str]:
+    """The path of every file that a scan of `root` would read."""
     for entry in os.scandir(root) if root.is_dir() else ():
         if _is_code_name(entry.name) and entry.name not in _NOT_CODE:
             try:
                 if entry.is_dir():
-                    for path in _python_files(entry.path):
-                        file = os.path.join(entry.path, path)
-                        yield file, os.path.realpath(file) != os.path.join(real_root, entry.name, path)
+                    yield from (os.path.join(entry.path, path) for path in _python_files(entry.path))
                 elif entry.name.endswith(".py"):
-                    yield entry.path, entry.is_symlink()
+                    yield entry.path
             except OSError:
-                yield entry.path, False
+                yield entry.path
 
 
 def may_affect(root: Path, path: Path) -> bool:

@@ -58,7 +58,7 @@ _KEPT: WeakKeyDictionary[openai.AsyncOpenAI, _KeptConnections] = WeakKeyDictiona
 """By client, since loops and hosts may share one."""
 
 
-class Reader(Protocol):
+class ResponseReader(Protocol):
     """Takes a whole body, or each event of a stream and then `finish`."""
 
     def read_whole(self, body: str) -> None: ...
@@ -91,7 +91,7 @@ def checked_client(client: object, base_url: str, variables: Variables) -> Clien
         raise ModelError(f"`model.base_url` or OPENAI_BASE_URL is no address: {error}") from None
 
 
-def post(client: Client, request: dict[str, Any], reader: Reader, waiter: Waiter) -> None:
+def post(client: Client, request: dict[str, Any], reader: ResponseReader, waiter: Waiter) -> None:
     """`request` has keywords of the client's `post`."""
     if isinstance(client, openai.OpenAI):
         return waiter.run(lambda: _post(client, request, reader, waiter))
@@ -144,7 +144,7 @@ async def _use_up_idle_connections(client: openai.AsyncOpenAI) -> None:
                 return
 
 
-def _post(client: openai.OpenAI, request: dict[str, Any], reader: Reader, waiter: Waiter) -> None:
+def _post(client: openai.OpenAI, request: dict[str, Any], reader: ResponseReader, waiter: Waiter) -> None:
     response: httpx2.Response = client.post(**request, cast_to=httpx2.Response)
     try:
         if not _is_stream(response):
@@ -159,7 +159,7 @@ def _post(client: openai.OpenAI, request: dict[str, Any], reader: Reader, waiter
         response.close()
 
 
-async def _post_async(client: openai.AsyncOpenAI, request: dict[str, Any], reader: Reader) -> None:
+async def _post_async(client: openai.AsyncOpenAI, request: dict[str, Any], reader: ResponseReader) -> None:
     response: httpx2.Response = await client.post(**request, cast_to=httpx2.Response)
     try:
         if not _is_stream(response):

@@ -6,7 +6,7 @@ from queue import Empty
 
 from cellhost.errors import CallError, Result
 from cellhost.pool.base import QueuedCall
-from cellhost.pool.queue import CellQueue, Place, host_closed
+from cellhost.pool.queue import CellQueue, QueueEntry, host_closed
 from cellhost.pool.requests import answer
 from cellhost.pool.supervisor import Slot
 from cellhost.records.calls import Call
@@ -21,7 +21,7 @@ _ANNOUNCE_SECONDS = 2.0
 _log = logging.getLogger("cellhost")
 
 
-class ExclusiveCall(Place, QueuedCall):
+class ExclusiveCall(QueueEntry, QueuedCall):
     _unanswered = False
     """Whether the worker may have the call, and has given no answer."""
     _resends: int | None = None

@@ -15,7 +15,7 @@ from cellhost.sandbox.base import Sandbox
 from cellhost.system.deadlines import bounded
 
 
-class Place(Waiting):
+class QueueEntry(Waiting):
     """A place in the queue, and then the slot that it was given."""
 
     since: float
@@ -40,12 +40,12 @@ class CellQueue:
         self.timeout = bounded(policy.timeout)
         self.retired = False
         self.slots: list[Slot] = []
-        self.waiting: OrderedDict[Place, None] = OrderedDict()
+        self.waiting: OrderedDict[QueueEntry, None] = OrderedDict()
         self._sandbox = sandbox
         self._policy = policy
         self._on_described = on_described
 
-    def add(self, place: Place, first: bool = False) -> None:
+    def add(self, place: QueueEntry, first: bool = False) -> None:
         if not self.waiting and (slot := self._idle_slot()):
             place.slot, place.ready, slot.holder, slot.due = slot, True, place, math.inf
             return
@@ -54,7 +54,7 @@ class CellQueue:
             self.waiting.move_to_end(place, last=False)
         self.advance()
 
-    def release(self, place: Place) -> None:
+    def release(self, place: QueueEntry) -> None:
         """Take a place out of the queue, or take its slot back."""
         if self.waiting:
             self.waiting.pop(place, None)

@@ -6,7 +6,7 @@ from time import monotonic
 
 from cellhost.pool.base import Runner, Workers
 from cellhost.pool.exclusive import ExclusiveCall
-from cellhost.pool.queue import CellQueue, Place
+from cellhost.pool.queue import CellQueue, QueueEntry
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.policies import Policy
 from cellhost.records.specs import CellSpec, Description
@@ -25,7 +25,7 @@ class QueuedWorkers(Workers):
         self._retired = False
 
     def describe(self, keep_worker: bool) -> Description:
-        queue, place = self._queue(None), Place()
+        queue, place = self._queue(None), QueueEntry()
         place.since = monotonic()
         try:
             with self._supervisor.lock:

@@ -1,5 +1,7 @@
 """Where cells come from, and what the registry makes of them."""
 
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -70,6 +72,16 @@ class Source(Struct, frozen=True, kw_only=True):
     """Why this revision can't load. The last good one serves meanwhile."""
     pending: bool = False
     """Whether `error` only says that the source is still starting, so that it is worth a short wait."""
+
+
+class WatchedFolder(Struct, frozen=True):
+    """A folder whose changes, at any depth, make a watching host reload at once."""
+
+    path: Path
+    matters: Callable[[Path], bool]
+    """Whether a change at this path, of a file or a folder, could change the plugin's sources."""
+    list_files: Callable[[], Iterable[str]]
+    """The absolute paths of the files that matter, which are polled for the changes that send no event."""
 
 
 class CellInfo(Struct, frozen=True, kw_only=True):

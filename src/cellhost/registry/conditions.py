@@ -16,7 +16,7 @@ from cellhost.system.cache import Cache
 from cellhost.system.environment import Environment
 
 
-class News(NamedTuple):
+class ConditionChanges(NamedTuple):
     """What has changed besides the sources."""
 
     policies: bool = False
@@ -32,13 +32,13 @@ class Conditions:
         self._settings = settings
         self._cache = cache
         self._current: tuple[Settings, Environment] | None = None
-        self._news = News()
+        self._changes = ConditionChanges()
 
     def refresh(self, python_path: tuple[str, ...]) -> None:
         errors = self._settings.errors
         self._settings.refresh()
         if errors != self._settings.errors:
-            self._news = self._news._replace(settings_errors=True)
+            self._changes = self._changes._replace(settings_errors=True)
         settings, environment = self._settings.current, Environment.at(python_path)
         # The host's own entries in `enabled_components` change nothing.
         current = (replace(settings, enabled_components=()) if settings.auto_enable else settings, environment)
@@ -46,18 +46,18 @@ class Conditions:
             return
         if self._current and self._current[1] != environment:
             importlib.invalidate_caches()
-            self._news = self._news._replace(packages=True)
+            self._changes = self._changes._replace(packages=True)
         editable_roots = installed(environment, self._cache).editable_roots
         self.policies = PolicyMaker(
             settings, environment, editable_roots, self._settings.is_trusted, self._settings.secrets
         )
         self.packages_stamp, self._current = environment.stamp, current
-        self._news = self._news._replace(policies=True)
+        self._changes = self._changes._replace(policies=True)
 
     def policy_for(self, source: Source, owners: Policy, scope: Scope) -> Policy:
         return self.policies.for_scope(source, owners, scope)
 
-    def news(self) -> News:
+    def changes(self) -> ConditionChanges:
         """Since this was last asked."""
-        news, self._news = self._news, News()
-        return news
+        changes, self._changes = self._changes, ConditionChanges()
+        return changes

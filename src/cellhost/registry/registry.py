@@ -19,7 +19,7 @@ from cellhost.records.approvals import Answer, Approval
 from cellhost.records.calls import Call
 from cellhost.records.policies import Grant
 from cellhost.records.scopes import Scope
-from cellhost.records.sources import CellInfo, RegistryChange, Source
+from cellhost.records.sources import CellInfo, RegistryChange, Source, WatchedFolder
 from cellhost.records.specs import Description
 from cellhost.registry.announcer import Announcer
 from cellhost.registry.authorship import Authorship
@@ -182,6 +182,9 @@ class Registry:
     def outside_paths(self) -> list[str]:
         """The package folders, the editable files that cells import, and the paths that plugins have watched."""
         return [*self._host.python_path, *self._entries.imported_paths(), *self._sources.watched_paths()]
+
+    def watched_folders(self) -> list[WatchedFolder]:
+        return self._sources.watched_folders(self._settings.current)
 
     def sources(self) -> list[Source]:
         return list(self._sources.selection.sources.values())

@@ -1,17 +1,19 @@
 """Asks the discovery hooks, and keeps the sources that count."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, compress
 from operator import attrgetter, is_not
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cellhost.discovery.reserved import BUILTIN_SOURCES
 from cellhost.plugins import Plugins
 from cellhost.records.settings import Settings
-from cellhost.records.sources import LoadError, Source
-from cellhost.registry.conditions import News
+from cellhost.records.sources import LoadError, Source, WatchedFolder
+from cellhost.registry.conditions import ConditionChanges
 from cellhost.registry.selection import Selection, select
 
 _selected_by = attrgetter("origin", "name", "module", "sandbox", "rank", "built_in", "in_components", "listed")
@@ -67,6 +69,15 @@ class Sources:
     def watched_paths(self) -> list[str]:
         return [path for paths in self._watched.values() for path in paths]
 
+    def watched_folders(self, settings: Settings) -> list[WatchedFolder]:
+        """Asked before the first round, which then reports a hook that fails."""
+        folders = []
+        for watch in self._watch_hooks.values():
+            with suppress(Exception):
+                found = (item for item in chain(*watch(settings=settings)) if type(item) is WatchedFolder)
+                folders += [replace(folder, path=settings.home / folder.path) for folder in found]
+        return folders
+
     def has_rights(self, source: Source) -> bool:
         return source.name not in self.selection.shared_names
 
@@ -82,7 +93,7 @@ class Sources:
         """Run the hooks. It alone needs no lock, so rounds may overlap."""
         for name, watch in self._watch_hooks.items():
             with self._blaming(name, discovery):
-                paths = chain(*watch(settings=discovery.settings))
+                paths = (item for item in chain(*watch(settings=discovery.settings)) if type(item) is not WatchedFolder)
                 discovery.watched[name] = [str(discovery.settings.home / path) for path in paths]
         for name, discover in self._hooks.items():
             with self._blaming(name, discovery):
@@ -93,7 +104,7 @@ class Sources:
                     raise TypeError("cellhost_discover must give Source objects")
                 discovery.found[name] = found
 
-    def take(self, discovery: Discovery, settings: Settings, news: News) -> Update:
+    def take(self, discovery: Discovery, settings: Settings, changes: ConditionChanges) -> Update:
         """Take what a round has found, unless a later one has overtaken it."""
         before, failures, shared_names = self.discovered, self.failures, self.selection.shared_names
         if discovery in self._open_rounds:
@@ -103,7 +114,7 @@ class Sources:
             self.discovered, self.failures = [], discovery.failures
             for found in self._by_plugin.values():
                 self.discovered += found
-        only_edits = discovery.is_save and not any(news) and failures == self.failures
+        only_edits = discovery.is_save and not any(changes) and failures == self.failures
         if only_edits and (edited := self._edited(before)) is not None:
             self.selection.sources.update((source.origin, source) for source in edited)
             return Update(edited)
@@ -111,8 +122,8 @@ class Sources:
         return Update(
             self.selection.sources.values(),
             complete=True,
-            new_policies=news.policies or discovery.changed is None or shared_names != self.selection.shared_names,
-            new_packages=news.packages,
+            new_policies=changes.policies or discovery.changed is None or shared_names != self.selection.shared_names,
+            new_packages=changes.packages,
             retry_failures=discovery.changed is None,
         )
 

@@ -68,7 +68,7 @@ class State:
         if self.snapshot.closed:
             return []
         settings, under_way = self._settings.current, self._entries.attempts()
-        started = self._entries.update(self._sources.take(discovery, settings, self._conditions.news()))
+        started = self._entries.update(self._sources.take(discovery, settings, self._conditions.changes()))
         joined = [attempt for attempt in under_way if reload.concerns(attempt.entry, settings.components_dir)]
         reload.entries = [attempt.entry for attempt in (*started, *joined)]
         reload.lacking_packages = self._entries.take_lacking_packages(reload.paths)

@@ -12,8 +12,8 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
-from cellhost.discovery.layout import may_affect
 from cellhost.records.settings import Settings
+from cellhost.records.sources import WatchedFolder
 from cellhost.records.variables import ENV_FILE
 from cellhost.registry.polling import Poller
 from cellhost.system.files import signature
@@ -40,9 +40,13 @@ class Watcher(events.FileSystemEventHandler):
     """Polling never stops, as nothing tells of a mount that sends no events, or of a symlink's target."""
 
     def __init__(
-        self, settings: Settings, sync: Callable[[set[Path]], None], other_files: Callable[[], list[str]]
+        self,
+        settings: Settings,
+        folders: list[WatchedFolder],
+        sync: Callable[[set[Path]], None],
+        other_files: Callable[[], list[str]],
     ) -> None:
-        self._components = settings.components_dir
+        self._folders = folders
         self._settings_files = (settings.file, settings.home / ENV_FILE)
         self._sync = sync
         self._wake = threading.Condition()
@@ -53,7 +57,7 @@ class Watcher(events.FileSystemEventHandler):
         self._watches: dict[Path, tuple[tuple[int, ...], ObservedWatch | None]] = {}
         """Each folder's identity when it was last seen, and its watch."""
         self._thread = threading.Thread(target=self._run, name="cellhost-watcher", daemon=True)
-        self._poller = Poller(settings, other_files)
+        self._poller = Poller(folders, lambda: [*map(str, self._settings_files), *other_files()])
         self._observer.start()
         self._renew_watches()
 
@@ -74,7 +78,7 @@ class Watcher(events.FileSystemEventHandler):
         path = Path(os.fsdecode(event.src_path))
         if event.event_type == "moved":
             target = Path(os.fsdecode(event.dest_path))
-            renamed = may_affect(self._components, target) and target.suffix == path.suffix
+            renamed = self._matters(target) and target.suffix == path.suffix
             with self._wake:  # Both ends of a rename are one change.
                 self._note(path, 0 if renamed else _VANISHED_SECONDS)
                 self._note(target, 0)
@@ -83,11 +87,21 @@ class Watcher(events.FileSystemEventHandler):
             self._note(path, delays.get(event.event_type, _UNCLOSED_SECONDS))
 
     def _note(self, path: Path, delay: float) -> None:
-        if path in self._settings_files or may_affect(self._components, path):
-            with self._wake:
-                self._due[path] = monotonic() + delay
-                if not delay or len(self._due) == 1:
-                    self._wake.notify()
+        if path in self._settings_files or self._matters(path):
+            self._mark(path, delay)
+
+    def _mark(self, path: Path, delay: float) -> None:
+        with self._wake:
+            self._due[path] = monotonic() + delay
+            if not delay or len(self._due) == 1:
+                self._wake.notify()
+
+    def _matters(self, path: Path) -> bool:
+        try:
+            return any(path.is_relative_to(folder.path) and folder.matters(path) for folder in self._folders)
+        except Exception:  # It would end the thread that brings every folder's events.
+            _log.exception("A watched folder's `matters` failed")
+            return True
 
     def _run(self) -> None:
         next_poll = monotonic() + _POLL_SECONDS
@@ -121,7 +135,7 @@ class Watcher(events.FileSystemEventHandler):
 
     def _poll(self) -> None:
         self._renew_watches()
-        changes = self._poller.changes(watched=self._watches[self._components][1] is not None)
+        changes = self._poller.changes(watched=all(self._watches[folder.path][1] for folder in self._folders))
         with self._wake:
             for path, exists in changes.items():
                 self._due.setdefault(Path(path), monotonic() + (_UNCLOSED_SECONDS if exists else _VANISHED_SECONDS))
@@ -129,7 +143,8 @@ class Watcher(events.FileSystemEventHandler):
     def _renew_watches(self) -> None:
         """A watch dies with its folder, so a new folder needs a new one, even if it has the old one's inode."""
         dead = {emitter.watch for emitter in self._observer.emitters.copy() if not emitter.is_alive()}
-        for folder in (self._home, self._components):
+        trees = [folder.path for folder in self._folders]
+        for folder in dict.fromkeys([self._home, *trees]):
             identity, watch = self._watches.get(folder, (None, None))
             if (now := signature(folder)[3:]) == identity and watch not in dead:
                 continue
@@ -137,8 +152,9 @@ class Watcher(events.FileSystemEventHandler):
                 with contextlib.suppress(KeyError, OSError):
                     self._observer.unschedule(watch)
             if identity is not None:  # What happened between the two watches went unheard.
-                self._note(self._components, _VANISHED_SECONDS)
-            self._watches[folder] = now, self._schedule(folder, recursive=folder == self._components) if now else None
+                for tree in trees:
+                    self._mark(tree, _VANISHED_SECONDS)
+            self._watches[folder] = now, self._schedule(folder, recursive=folder in trees) if now else None
 
     def _schedule(self, folder: Path, recursive: bool) -> ObservedWatch | None:
         try:
