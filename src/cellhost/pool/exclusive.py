@@ -6,7 +6,7 @@ from queue import Empty
 
 from cellhost.errors import CallError, Result
 from cellhost.pool.base import QueuedCall
-from cellhost.pool.queue import CellQueue, Place, host_closed
+from cellhost.pool.queue import CellQueue, QueueEntry, host_closed
 from cellhost.pool.requests import answer
 from cellhost.pool.supervisor import Slot
 from cellhost.records.calls import Call
@@ -21,11 +21,13 @@ _ANNOUNCE_SECONDS = 2.0
 _log = logging.getLogger("cellhost")
 
 
-class ExclusiveCall(Place, QueuedCall):
+class ExclusiveCall(QueueEntry, QueuedCall):
     _unanswered = False
     """Whether the worker may have the call, and has given no answer."""
     _resends: int | None = None
     """How many more workers may be tried, once one has been found gone."""
+    _refusals = 0
+    """How many of its requests have been refused."""
 
     def __init__(self, queue: CellQueue, key: str, call: Call) -> None:
         self.since = call.created
@@ -103,11 +105,12 @@ class ExclusiveCall(Place, QueuedCall):
             if slot.killed:
                 raise killed
             slot.on_taken = lambda: self._fail_job(self._explained(killed, slot))
-        outcome = answer(request, self._call)
+        outcome = answer(request, self._call, self._refusals)
         with self._supervisor.lock:
             if slot.killed:  # The worker's descriptors may be another's by now.
                 raise killed
             slot.on_taken = None
+        self._refusals += isinstance(outcome, CallError)
         return outcome
 
     def _rejoin(self, slot: Slot) -> bool:
