@@ -9,12 +9,14 @@ from typing import Annotated
 from msgspec import Meta
 
 from cellhost import Approval, BaseCell, Call, CallError, Settings, printable, shorten
+from cellhost.toolkit.remedies import Remedies
 
 from .git_guard import GitGuard
 from .job import SOURCE, Job, Result, Timeout
 from .jobs import Jobs
 
 _CHECK_SECONDS = 0.1
+_MAX_QUESTIONS = 5
 _CANCELLED = CallError("denied", "The call was cancelled.", cancelled=True).result
 
 
@@ -53,17 +55,21 @@ class Shell(BaseCell):
             question = f"Run this with no sandbox, and so with all of your rights?\n{printable(_line(cmd))}\n"
             remedy = "The user can run it by hand, or set a sandbox.backend that confines."
             call.require_approval(Approval(kind="command", question=question, remedy=remedy))
-        job = Job(call, cmd, guard, _timeout(call, timeout, background), background)
-        max_running = call.host.settings.sandbox.max_workers
-        if background:
-            queued = {} if self._jobs.add(job, max_running) else {"queued": True}
-            return {"success": True, "task_id": job.id, "running": True} | queued
-        try:
-            self._jobs.add(job, max_running)
-            self._wait(job)
-        finally:
-            self._jobs.end(job, _CANCELLED)
-        return {key: value for key, value in job.result().items() if key not in ("task_id", "running")}
+        remedies, max_running = Remedies(call, _line(cmd)), call.host.settings.sandbox.max_workers
+        for questions_left in reversed(range(_MAX_QUESTIONS + 1)):
+            job = Job(call, cmd, guard, _timeout(call, timeout, background), background, remedies.once)
+            if background:
+                queued = {} if self._jobs.add(job, max_running) else {"queued": True}
+                return {"success": True, "task_id": job.id, "running": True} | queued
+            try:
+                self._jobs.add(job, max_running)
+                self._wait(job)
+            finally:
+                self._jobs.end(job, _CANCELLED)
+            result, may_ask = _with_remedy(job, remedies)
+            if not (may_ask and questions_left and remedies.ask()):
+                break
+        return {key: value for key, value in result.items() if key not in ("task_id", "running")}
 
     def _cmd_list(self) -> Result:
         """List this conversation's commands."""
@@ -80,7 +86,7 @@ class Shell(BaseCell):
         """
         job = self._job(task_id)
         self._wait(job, wait)
-        return job.result()
+        return _with_remedy(job, Remedies(self.current_call(), _line(job.cmd)))[0]
 
     def _cmd_kill(self, task_id: str) -> Result:
         """Stop a command and all that it started.
@@ -109,6 +115,19 @@ class Shell(BaseCell):
         if job := self._jobs.of(self.current_call()).get(task_id.strip()):
             return job
         raise CallError("invalid_arguments", f"This conversation has no task {shorten(task_id)!r}. `list` has them.")
+
+
+def _with_remedy(job: Job, remedies: Remedies) -> tuple[Result, bool]:
+    """Its result, and whether a refusal may be why it failed. One that succeeded gets only a note."""
+    result = job.result()
+    code, printed = result["exit_code"], result.get("stderr", "")
+    if code is None or not job.is_confined:
+        return result, False
+    if not (advice := remedies.find(job.source, f"{result['output']}\n{printed}" if code else printed, job.wanted)):
+        return result, False
+    if code:
+        return result | {"error_type": "denied", "error": f"{result['error']} {advice}"}, True
+    return result | {"note": f"{result.get('note', '')} {advice}".lstrip()}, False
 
 
 def _timeout(call: Call, asked: float | None, background: bool) -> Timeout | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cellhost import Call, CallError, Program, Progress, Source
+from cellhost import Call, CallError, Grant, Program, Progress, Source
 from cellhost.toolkit.rights import Rights
 from cellhost.toolkit.saved_files import SavedFiles
 
@@ -45,19 +45,30 @@ class Timeout(NamedTuple):
 
 class Job:
     def __init__(
-        self, caller: Call, cmd: str | list[str], guard: GitGuard | None, timeout: Timeout | None, is_background: bool
+        self,
+        caller: Call,
+        cmd: str | list[str],
+        guard: GitGuard | None,
+        timeout: Timeout | None,
+        is_background: bool,
+        once: Grant,
     ) -> None:
-        """`guard` is None for a command that a person has allowed to run unconfined."""
+        """`guard` is None for a command that a person has allowed to run unconfined. `once` adds to its rights."""
         self.id = f"job-{os.urandom(4).hex()}"
         self.session_id = caller.session_id
         self.rights = Rights.of(caller)
         self.cmd = cmd
+        self.source = replace(SOURCE, read=bundled_files(caller.host.settings))
+        self.wanted: Grant | None = None
+        """The connections that the sandbox says it refused."""
+        self.is_confined = guard is not None
         self.is_background = is_background
         self.done = threading.Event()
         saved = SavedFiles.of(caller)
         self._host, self._scope = caller.host, caller.scope
         self._report: Callable[[Progress], object] | None = None if is_background else caller.report
         self._guard = guard
+        self._once = once
         self._timeout = timeout
         self._lock = threading.Lock()
         self._outputs = [
@@ -124,8 +135,8 @@ class Job:
             git_dir = self._host.policy(SOURCE, self._scope).git_dir
             self._watch = last_to_first.enter_context(self._guard.watching(git_dir)) if self._guard else None
             self._hide_secrets()
-            source = replace(SOURCE, hidden=self._hidden, read=bundled_files(self._host.settings))
-            sandbox = self._host.open_sandbox(source, self._scope)
+            source = replace(self.source, hidden=self._hidden)
+            sandbox = self._host.open_sandbox(source, self._scope, self._once)
             last_to_first.enter_context(closing(sandbox))
             if self._guard and not sandbox.confines:
                 raise CallError("denied", "The sandbox has stopped confining, so the command wasn't run.")
@@ -144,6 +155,7 @@ class Job:
             for chunks in batches(program, int(self._host.settings.limits.result_mb * (1 << 20)), lambda: self._ending):
                 self._show(chunks)
             if (code := program.wait(0)) is not None:
+                self.wanted = program.wanted
                 self.end(self._outcome(code, program.failure))
         finally:
             with self._lock:

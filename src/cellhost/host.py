@@ -19,6 +19,7 @@ from cellhost.records.cancellation import Cancellation
 from cellhost.records.models import ModelExchange
 from cellhost.records.plugins import PluginInfo
 from cellhost.records.policies import Grant, Policy
+from cellhost.records.remedies import Remedy
 from cellhost.records.results import Progress
 from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
@@ -237,6 +238,10 @@ class Host:
     def open_sandbox(self, source: Source, scope: Scope = OWNER, extra: Grant | None = None) -> Sandbox:
         """A sandbox with that policy."""
         return self._services.registry.open_sandbox(source, scope, extra)
+
+    def remedy(self, source: Source, wanted: Grant, extra: Grant | None = None) -> Remedy | None:
+        """The part of `wanted` that the source lacks, and how to grant it. None if it lacks nothing."""
+        return self._services.registry.remedy(source, wanted, extra)
 
     def start_background(self, agent: ParentLoop | None = None) -> None:
         """Start the cells' background work, such as scheduled tasks, in this process until the host closes.

@@ -1,6 +1,8 @@
 """Which paths a source may be given, and what its links and grants really lead to."""
 
 import os
+import re
+import stat
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -16,6 +18,8 @@ from cellhost.sandbox.toolchains import Toolchains
 from cellhost.settings.places import cells_folders, data_parts, lookups, protected_paths, state_path
 from cellhost.system.environment import PACKAGE_DIR
 from cellhost.system.files import contains
+
+_OF_A_PROCESS = re.compile(r"/proc/(\d+|self|thread-self)(/.*)?|/dev/(tty|std(in|out|err)|fd(/.*)?)")
 
 
 class PathRules:
@@ -151,6 +155,19 @@ class PathRules:
             if os.path.isdir(path) or os.path.isfile(path):
                 raise CellhostError(f"{path} isn't a socket. Grant the socket's own path.")
         return paths
+
+    def check_effect(self, grant: Grant) -> None:
+        """A path that doesn't exist passes, since it may by the time that a worker starts."""
+        for paths, mode, verb in ((grant.read, os.R_OK, "read"), (grant.write, os.W_OK, "write to")):
+            for path in self._absolute(paths):
+                if _OF_A_PROCESS.fullmatch(real := os.path.realpath(path)) or _OF_A_PROCESS.fullmatch(path):
+                    raise CellhostError(f"{path} belongs to one process, and cells reach none but their own.")
+                if os.path.exists(real) and stat.S_ISSOCK(os.stat(real).st_mode):
+                    raise CellhostError(
+                        f"{path} is a socket, and a right to {verb} it allows no connection. Use --socket."
+                    )
+                if os.path.exists(real) and not os.access(real, mode):
+                    raise CellhostError(f"the host's own user can't {verb} {path}.")
 
     def writable(self, grant: Grant) -> tuple[str, ...]:
         """A path inside another writable one is left out: it adds nothing, and a cell could relink it."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from cellhost.errors import CellhostError
 from cellhost.records.hosts import not_allowed
 from cellhost.records.policies import Grant, Policy
+from cellhost.records.remedies import Remedy
 from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
 from cellhost.records.settings import Settings
@@ -28,12 +29,6 @@ _DEFAULT_MEMORY_MB = 2048
 _HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ") + (("SYSTEMROOT", "PATHEXT") if sys.platform == "win32" else ())
 _NO_GRANT = Grant()
 _GIT_CONFIG = "GIT_CONFIG_SYSTEM"
-
-
-class Remedy(NamedTuple):
-    grant: Grant | None
-    """What would allow it, if anything may."""
-    advice: str
 
 
 class _ForGit(NamedTuple):
@@ -142,13 +137,15 @@ class PolicyMaker:
 
     def remedy(self, source: Source, wanted: Grant, has_rights: bool, extra: Grant | None) -> Remedy | None:
         """What to do about a worker's claim that it was refused. None if the sandbox wasn't the cause."""
-        policy = self.policy(source, has_rights, extra=extra)
+        policy = self.policy(source, has_rights, confined=True, extra=extra)
+        readable = policy.system + policy.read + policy.write
+        needed = (part for path in outside(wanted.read, readable) for part in self._paths.needed_to_read(path))
         lacking = Grant(
             network=wanted.network and not policy.network,
             hosts=() if policy.network else not_allowed(wanted.hosts, policy.hosts),
             sockets=outside(wanted.sockets, policy.sockets),
             env=tuple(name for name in wanted.env if name in self._settings.variables and name not in policy.env),
-            read=outside(wanted.read, policy.system + policy.read + policy.write),
+            read=outside(dict.fromkeys(needed), readable),
             write=outside(wanted.write, policy.write),
         )
         if lacking == _NO_GRANT:
@@ -164,7 +161,8 @@ class PolicyMaker:
         return Remedy(lacking, f"{refusal} To allow it, the user can run: {line}")
 
     def check(self, grant: Grant) -> None:
-        """Raise `CellhostError` for a grant that no cell may have."""
+        """Raise `CellhostError` for a grant that no cell may have, or that could have no effect."""
+        self._paths.check_effect(grant)
         self._paths.writable(grant)
         self._paths.granted_reads(grant, ())
         self._paths.granted_sockets(grant)

@@ -11,6 +11,7 @@ import msgspec
 
 from cellhost.records.policies import Grant
 from cellhost.worker.linux.messages import ASK_REFUSED
+from cellhost.worker.refused_paths import folder_of, wanted_in
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CHANGES_FILE = {"os.chmod", "os.chown", "os.truncate", "os.utime", "os.setxattr", "os.removexattr"}
@@ -20,6 +21,7 @@ _WATCHED |= _CHANGES_FILE | _CHANGES_FOLDER
 _REMEMBERED = 64
 _ABOUT_CONNECTING = r"(?i)connect|socket|network|permission denied|EACCES"
 """A native library's exception has only its words to show that it is."""
+_MAX_MESSAGE = 10_000
 
 
 class Refusals:
@@ -35,7 +37,7 @@ class Refusals:
         wanted = next(filter(None, (_wanted(cause, recent[::-1]) for cause in causes)), None)
         if connections and (not wanted or wanted.network) and any(map(_may_be_about_connecting, causes)):
             return connections
-        return wanted
+        return wanted or next(filter(None, map(_wanted_by_message, causes)), None)
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _WATCHED:
@@ -83,7 +85,7 @@ def _wanted(error: BaseException, recent: list[tuple[str, tuple[Any, ...]]]) -> 
         return Grant(env=(error.args[0],)) if frames and frames[-1].f_locals.get("self") is os.environ else None
     if kind == "OperationalError" and "unable to open database" in str(error):
         databases = [_path(arguments[0]) for event, arguments in recent if event == "sqlite3.connect"]
-        return Grant(write=(_folder_of(databases[0]),)) if databases and databases[0] else None
+        return Grant(write=(folder_of(databases[0]),)) if databases and databases[0] else None
     if not isinstance(error, PermissionError):
         return None
     if not (path := _path(error.filename)):
@@ -91,9 +93,9 @@ def _wanted(error: BaseException, recent: list[tuple[str, tuple[Any, ...]]]) -> 
         return Grant(network=True) if internet else None
     event, arguments = next(((name, told) for name, told in recent if path in map(_path, told[:2])), ("", ()))
     if event in _CHANGES_FOLDER:
-        return Grant(write=tuple({_folder_of(name): 0 for name in (path, _path(error.filename2)) if name}))
+        return Grant(write=tuple({folder_of(name): 0 for name in (path, _path(error.filename2)) if name}))
     if event in _CHANGES_FILE or (event == "open" and arguments[2] & _WRITING):
-        return Grant(write=(path if os.path.exists(path) else _folder_of(path),))
+        return Grant(write=(path if os.path.exists(path) else folder_of(path),))
     return Grant(read=(path,))
 
 
@@ -101,7 +103,19 @@ def _path(value: object) -> str | None:
     return os.path.realpath(os.fsdecode(value)) if isinstance(value, str | bytes | os.PathLike) else None
 
 
-def _folder_of(path: str) -> str:
-    """The nearest folder above that exists, since only such a one can be granted."""
-    folder = os.path.dirname(path)
-    return folder if os.path.isdir(folder) else _folder_of(folder)
+def _wanted_by_message(error: BaseException) -> Grant | None:
+    """Native code and child programs raise no audit events, and name the path only in their words."""
+    told = (*error.args, vars(error).get("stderr"))
+    text = "\n".join(os.fsdecode(part[-_MAX_MESSAGE:]) for part in told if isinstance(part, str | bytes))
+    try:
+        return next(wanted_in(text, os.getcwd(), _can_read), None)
+    except FileNotFoundError:  # The current folder is gone.
+        return None
+
+
+def _can_read(path: str) -> bool:
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
+    except OSError:
+        return False
+    return True
