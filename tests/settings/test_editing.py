@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -104,3 +105,17 @@ def test_a_value_goes_under_its_own_key_in_a_flow_mapping_that_spans_lines():
     editor.set(["sandbox", "timeout"], None)
 
     assert yaml.safe_load(editor.text) == {"sandbox": {"timeout": None}, "cells": {}}
+
+
+def test_what_a_person_saves_while_the_disk_syncs_is_kept(home, monkeypatch):
+    home.settings("auto_enable: true\n")
+    file, saves = home.path / "settings.yaml", ["auto_enable: false\n"]
+
+    def save_once(descriptor):
+        if saves and os.path.dirname(os.readlink(f"/proc/self/fd/{descriptor}")) == str(home.path):
+            file.write_text(saves.pop())
+
+    monkeypatch.setattr(os, "fsync", save_once)
+    edit_settings(home.path, lambda editor: editor.set(["workspace"], "files"))
+
+    assert file.read_text() == "auto_enable: false\nworkspace: files\n"

@@ -1,5 +1,6 @@
 """Changes settings.yaml by splicing its text, so that comments, order and line ends stay as they were."""
 
+import contextlib
 import math
 import os
 import re
@@ -23,23 +24,36 @@ _Pair = tuple[yaml.Node, yaml.Node]
 
 def edit_settings(home: Path, change: Callable[["SettingsEditor"], object]) -> None:
     """Apply `change` to the file as it is now. Other hosts wait their turn, and a bad file is left alone."""
-    path = home / FILE_NAME
     try:
         with private_lock(home / STATE_FOLDER / "settings.lock"):
             while True:
-                before = read_text(path)
-                editor = SettingsEditor(before, home)
-                original = editor.settings
-                change(editor)
-                if editor.text == before:
-                    return None
-                if path.exists() and not os.access(path, os.W_OK):
-                    raise SettingsError(f"{FILE_NAME} is read-only.")
-                if read_text(path) == before:  # A person's editor takes no lock.
-                    trust.keep_trusting(original, editor.settings)
-                    return write_atomically(path, editor.text.encode())
+                with contextlib.suppress(_SavedMeanwhileError):
+                    return _edit(home, change)
     except OSError as error:
         raise SettingsError(f"{FILE_NAME} can't be changed: {error.strerror}.") from None
+
+
+class _SavedMeanwhileError(Exception):
+    """A person's editor takes no lock."""
+
+
+def _edit(home: Path, change: Callable[["SettingsEditor"], object]) -> None:
+    before = read_text(path := home / FILE_NAME)
+    editor = SettingsEditor(before, home)
+    original = editor.settings
+    change(editor)
+    if editor.text == before:
+        return
+    if path.exists() and not os.access(path, os.W_OK):
+        raise SettingsError(f"{FILE_NAME} is read-only.")
+
+    def check_unchanged() -> None:
+        if read_text(path) != before:
+            raise _SavedMeanwhileError
+
+    check_unchanged()
+    trust.keep_trusting(original, editor.settings)
+    write_atomically(path, editor.text.encode(), last_check=check_unchanged)
 
 
 class SettingsEditor:

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import IO
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Replace a file, keeping its mode, its owner and any symlink that leads to it."""
-    with replacement(target := path.resolve(), open, durable) as file:
+def write_atomically(
+    path: Path, content: bytes, *, durable: bool = True, last_check: Callable[[], object] = object
+) -> None:
+    """Replace a file, keeping its mode, its owner and any symlink that leads to it, unless `last_check` raises."""
+    with replacement(target := path.resolve(), open, durable, last_check) as file:
         with contextlib.suppress(FileNotFoundError):
             before = target.stat()
             os.chmod(file.name, stat.S_IMODE(before.st_mode))
@@ -22,7 +24,9 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
 
 
 @contextlib.contextmanager
-def replacement(path: Path, create: Callable[..., IO[bytes]], durable: bool) -> Iterator[IO[bytes]]:
+def replacement(
+    path: Path, create: Callable[..., IO[bytes]], durable: bool, last_check: Callable[[], object] = object
+) -> Iterator[IO[bytes]]:
     """A new file, which takes the place of `path` if the block ends well. `create` is called as `open` is."""
     temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
@@ -31,6 +35,7 @@ def replacement(path: Path, create: Callable[..., IO[bytes]], durable: bool) -> 
             file.flush()
             if durable:
                 os.fsync(file.fileno())
+        last_check()
         os.replace(temporary, path)
     finally:
         with contextlib.suppress(OSError):
