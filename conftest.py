@@ -1,8 +1,12 @@
-"""With CELLHOST_NO_SKIPS set, as it is in CI, a test that would skip for want of a program fails."""
+"""What every package's tests share. With CELLHOST_NO_SKIPS set, as in CI, a test that would skip fails."""
 
 import os
+import signal
 
 import pytest
+
+# A shell starts a background job with SIGINT ignored, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _refuse_skip(report):
