@@ -31,7 +31,7 @@ def kinds(request):
 def test_the_default_model_is_current_and_named_in_one_place(common_host):
     name = common_host.settings.model.name
     assert f'"{name}"' not in Path(openai.types.shared.chat_model.__file__).read_text().partition("Deprecated")[2]
-    assert [path.name for path in ROOT.glob("src/**/*.py") if name in path.read_text()] == ["model.py"]
+    assert [path.name for path in ROOT.glob("src/**/*.py") if name in path.read_text()] == ["settings.py"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -349,8 +350,14 @@ def test_a_stuck_server_ends_when_its_host_is_killed(home):
     configure(home, server={"command": "sh", "args": ["-c", "echo $$ > pid.new; mv pid.new pid; exec sleep 100"]})
     program = "import sys; from cellhost import Host; host = Host(sys.argv[1], watch=False); input()"
 
+    def is_guarded():
+        """The guard starts just after the server, and has its id as an argument."""
+        with suppress(OSError):
+            server = (home.path / "pid").read_bytes().strip()
+            return any(server in path.read_bytes().split(b"\0") for path in Path("/proc").glob("[0-9]*/cmdline"))
+
     with subprocess.Popen([sys.executable, "-c", program, home.path], stdin=subprocess.PIPE) as process:
-        wait_until((home.path / "pid").exists, 60)
+        wait_until(is_guarded, 60)
         process.kill()
 
     wait_until(lambda: has_ended(int((home.path / "pid").read_text())))

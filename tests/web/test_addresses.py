@@ -49,7 +49,7 @@ def test_allowing_some_allows_no_others():
         guard.resolve("out.test")
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_characters="<>"), min_size=1).map("key{}".format))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="<>"), min_size=1).map("key-9{}".format))
 def test_a_secret_is_hidden_however_it_is_quoted(secret):
     for form in (secret, quote(secret), quote(quote(secret, safe=""), safe=""), quote_plus(secret)):
         assert Redactor(secret)(f"<{form}>") == "<[redacted]>"

@@ -55,7 +55,7 @@ def _save_image(image: Any, file: BytesIO) -> None:
 
     try:
         image.load()
-    except AssertionError:  # All that PIL says when a `with` block has closed the file of an unread image.
+    except (AssertionError, AttributeError):  # All that PIL says when a `with` block has closed an unread image.
         raise ValueError("The PIL image's file is closed. Return `image.copy()` from the `with` block.") from None
     is_photo = image.format in ("JPEG", "MPO")  # As a PNG it would be several times the size.
     image = import_module("PIL.ImageOps").exif_transpose(image)
