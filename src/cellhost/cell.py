@@ -61,7 +61,7 @@ class BaseCell:
     """How many workers may serve this cell at once. Raise it only if the cell keeps no state."""
 
     needs: ClassVar[Mapping[str, Any]] = {}
-    """The grants that the cell asks its user for, as in `{"network": True, "env": ["API_KEY"]}`."""
+    """The grants that the cell asks its user for, as in `{"secrets": {"API_KEY": ["api.example.com"]}}`."""
 
     credentials: ClassVar[Mapping[str, str]] = {}
     """Keys that `config` must have, each with the environment variable that can stand in for it."""

@@ -28,7 +28,16 @@ def unconfined():
 
 # Those that a plain subprocess passes, and those that it would fail only after a long wait.
 NOT_ABOUT_THE_KERNEL = {
-    *("own_files", "metadata_inside", "descriptors", "file_grants", "network_grant", "environment", "ordinary_work"),
+    *(
+        "own_files",
+        "metadata_inside",
+        "descriptors",
+        "file_grants",
+        "network_grant",
+        "secret_grant",
+        "environment",
+        "ordinary_work",
+    ),
     *("memory", "crash", "stopping", "death_of_the_host", "inspecting_itself"),
 }
 

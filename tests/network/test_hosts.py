@@ -88,6 +88,12 @@ def test_no_name_is_looked_up_until_a_granted_one_is_connected_to(home, port, lo
     assert looked_up == []
 
 
+def test_names_resolve_over_tcp_too(home, monkeypatch):
+    monkeypatch.setenv("RES_OPTIONS", "use-vc")
+    code = "import socket; value = socket.getaddrinfo('a.test', 80)[0][4]"
+    assert run(host_with(home, env=["RES_OPTIONS"]), code) == ["198.18.0.1", 80]
+
+
 def test_a_public_name_leads_to_no_private_address_that_is_not_granted_itself(home, port):
     host, code = host_with(home), {"code": f"{ECHO}\nvalue = echo(('api.example.test', {port}))"}
     for wanted in (f"api.example.test:{port}", f"127.0.0.1:{port}"):

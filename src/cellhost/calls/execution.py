@@ -17,7 +17,7 @@ from cellhost.records.policies import Grant
 from cellhost.registry.registry import Registry
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import RefusedError
-from cellhost.settings.grants import combined, in_words
+from cellhost.settings.grants import as_declared, combined, in_words
 
 _MAX_QUESTIONS = 5
 
@@ -97,7 +97,8 @@ class Execution:
     async def _ask_for_grant(self, error: RefusedError, granted: Grant) -> tuple[Grant, bool]:
         """What a person has allowed, and whether for good."""
         call, cell = self._call, self.tool.info
-        remedy = self._registry.remedy(cell.source, error.wanted, granted) if cell.confined else None
+        wanted = as_declared(error.wanted, cell.spec.needs)
+        remedy = self._registry.remedy(cell.source, wanted, granted) if cell.confined else None
         if remedy is None:
             raise CallError("exception", str(error), **error.details)
         denial = CallError("denied", f"{str(error).rstrip('.')}. {remedy.advice}", **error.details)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 DNS_PORT = 53
+LOCALHOST = ("localhost", "127.0.0.1", "::1")
 _WEB_PORTS = (80, 443)
 _NAME = r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)(?![a-z0-9_-]))[a-z0-9_-]{1,63}"
 """A resolver would read a name that ends in a number as an address."""

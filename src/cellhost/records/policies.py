@@ -25,6 +25,8 @@ class Grant(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     memory_mb: Annotated[int, Meta(gt=0, le=MAX_MEMORY_MB)] | None = None
     hosts: tuple[str, ...] = ()
     sockets: tuple[str, ...] = ()
+    secrets: dict[str, tuple[str, ...]] = {}
+    """Each variable, with the hosts that may be sent its value."""
 
     def __post_init__(self) -> None:
         """Take what Python programs write: lists, `Path`s, or one value for a list of one."""
@@ -32,11 +34,32 @@ class Grant(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             given = getattr(self, key)
             values = [given] if isinstance(given, str | bytes | os.PathLike) else given
             force_setattr(self, key, tuple(map(os.fsdecode, values)))
-        for host in self.hosts:
+        secrets = {name: (hosts,) if isinstance(hosts, str) else tuple(hosts) for name, hosts in self.secrets.items()}
+        force_setattr(self, "secrets", {name: hosts for name, hosts in secrets.items() if hosts})
+        if not all(name.isascii() and name.isidentifier() for name in secrets):
+            raise ValueError("A secret is named by its variable, such as WEATHER_KEY.")
+        for host in self.all_hosts:
             HostRule.parse(host)
         for key, most in (("timeout", MAX_SECONDS), ("memory_mb", MAX_MEMORY_MB)):
             if (amount := getattr(self, key)) is not None and not 0 < amount <= most:
                 raise ValueError(f"A grant's {key} must be above 0 and at most {most:,.0f}, not {amount}.")
+
+    @property
+    def all_hosts(self) -> tuple[str, ...]:
+        """`hosts`, and those that `secrets` imply."""
+        return tuple(dict.fromkeys((*self.hosts, *(host for hosts in self.secrets.values() for host in hosts))))
+
+
+class HiddenKey(Struct, frozen=True):
+    """A variable whose value a worker can send to some hosts, but never sees."""
+
+    name: str
+    placeholder: str
+    value: str
+    hosts: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"HiddenKey({self.name!r}, for {', '.join(self.hosts)})"
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,9 +87,11 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Files in those folders that it should not be able to open, where the sandbox has a way."""
     network: bool
     hosts: tuple[str, ...] = ()
-    """Without `network`, the rules for what it may connect to."""
+    """Without `network`, the rules for what it may connect to. `*` is every host."""
     sockets: tuple[str, ...] = ()
     """The real paths of the Unix sockets that it may connect to."""
+    hidden_keys: tuple[HiddenKey, ...] = ()
+    """`env` has their placeholders, and `hosts` their hosts."""
     env: dict[str, str]
     """A worker's whole environment. For a source in the host, what the home's .env adds to the host's."""
     memory_mb: int

@@ -36,14 +36,14 @@ class Variables(Mapping[str, str]):
     def __repr__(self) -> str:
         return f"Variables({ENV_FILE} sets {sorted(self.from_file)})"
 
-    def expand(self, value: Any) -> Any:
-        """Replace each `${NAME}`, at any depth. An unset one is empty."""
+    def expand(self, value: Any, instead: Mapping[str, str] = {}) -> Any:
+        """Replace each `${NAME}`, at any depth, by what `instead` has or else by its value. An unset one is empty."""
         if isinstance(value, str):
-            return REFERENCE.sub(lambda match: self.get(match[1], ""), value)
+            return REFERENCE.sub(lambda match: instead.get(match[1]) or self.get(match[1], ""), value)
         if isinstance(value, dict):
-            return {key: self.expand(item) for key, item in value.items()}
+            return {key: self.expand(item, instead) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.expand(item) for item in value]
+            return [self.expand(item, instead) for item in value]
         return value
 
     def unread_note(self) -> str:

@@ -211,7 +211,7 @@ def _widens(old: Policy | None, new: Policy | LoadError) -> bool:
     if old is None or isinstance(new, LoadError):
         return False
     paths_and_names = ((old.read, new.read), (old.write, new.write), (old.env, new.env))
-    connections = ((old.hosts, new.hosts), (old.sockets, new.sockets))
+    connections = ((old.hosts, new.hosts), (old.sockets, new.sockets), (old.hidden_keys, new.hidden_keys))
     gains = (new.trusted > old.trusted, new.network > old.network, new.config and new.config != old.config)
     return any(gains) or any({*after} - {*before} for before, after in paths_and_names + connections)
 

@@ -25,6 +25,7 @@ from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.in_host import InHostSandbox
 from cellhost.sandbox.policy import Remedy
+from cellhost.settings.grants import as_declared
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.secrets import credential_secrets
 
@@ -82,10 +83,11 @@ class SourceLoader:
                 f"No plugin gave a sandbox for the backend {policy.backend!r}. "
                 "Install its plugin, or change sandbox.backend. `cellhost plugins` lists them."
             )
-        if sandbox.confines and not sandbox.brokers_connections and (policy.hosts or policy.sockets):
+        needs_broker = policy.hidden_keys or (sandbox.confines and (policy.hosts or policy.sockets))
+        if needs_broker and not sandbox.brokers_connections:
             sandbox.close()
             raise CellhostError(
-                f"The backend {policy.backend!r} can't enforce the `hosts` or `sockets` that {source.name} is granted. "
+                f"The backend {policy.backend!r} can't enforce the `hosts`, `sockets` or `secrets` of {source.name}. "
                 "Revoke those, or set sandbox.backend to `auto`."
             )
         return sandbox
@@ -218,15 +220,19 @@ class SourceLoader:
             return None
         unset = [
             f"cells.{source.name}.{key} in settings.yaml (or the {name} environment variable"
-            + (")" if policy.trusted else f", with the grant `--env {name}`)")
+            + (")" if policy.trusted else f", with the grant `{_flag_for(name, spec.needs)}`)")
             for key, name in missing.items()
             if not variables.get(name)
         ]
         advice = [f"The user must set {' and '.join(unset)}.{variables.unread_note()}"] if unset else []
         withheld = tuple(filter(variables.get, missing.values()))
-        if withheld and (remedy := self._remedy(source, Grant(env=withheld))):
+        if withheld and (remedy := self._remedy(source, as_declared(Grant(env=withheld), spec.needs))):
             advice.append(remedy.advice)
         return " ".join([f"{spec.name} isn't set up.", *advice])
+
+
+def _flag_for(variable: str, needs: Grant) -> str:
+    return " ".join(f"--secret {variable}={host}" for host in needs.secrets.get(variable, ())) or f"--env {variable}"
 
 
 def _timed_out(loaded: Loaded, starved: bool) -> Loaded:

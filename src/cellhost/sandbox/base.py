@@ -67,7 +67,7 @@ class Sandbox(ABC):
     """Whether the workers are held to the policy. If not, a person must approve each change to a cell."""
 
     brokers_connections: bool = False
-    """Whether it enforces the policy's `hosts` and `sockets`. If it confines and doesn't, such a source won't load."""
+    """Whether it enforces the policy's `hosts`, `sockets` and `hidden_keys`. If not, such a source won't load."""
 
     reentrant: bool = False
     """Whether one worker takes any number of calls at once. The host then never times or kills it."""

@@ -116,6 +116,8 @@ class ForkServer:
             *_own_and_granted(policy.write, own), policy.memory_mb, policy.network, policy.hosts, policy.sockets
         )
         with self._lock:
+            proxy = self._current_proxy() if policy.hosts else None
+            authorities = proxy.authority.bundle if proxy and policy.hidden_keys else ""
             for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
                     server = self._current(policy)
@@ -131,10 +133,7 @@ class ForkServer:
                         spare.close()
                         continue
                 # The last is kept even if dead, since its output says why.
-                if (
-                    spare.send_limits(limits, self._link_to_proxy(policy) if policy.hosts else None)
-                    or not attempts_left
-                ):
+                if spare.send_limits(limits, proxy.link(policy) if proxy else None) or not attempts_left:
                     break
                 spare.close()
         read, granted_read = _own_and_granted(policy.read, own)
@@ -151,6 +150,7 @@ class ForkServer:
             system,
             hidden,
             command,
+            authorities=authorities,
         )
         try:
             _send(spare.wire, confinement)
@@ -161,11 +161,11 @@ class ForkServer:
             raise
         return spare
 
-    def _link_to_proxy(self, policy: Policy) -> socket.socket:
+    def _current_proxy(self) -> "Proxy":
         from cellhost.sandbox.proxy.server import Proxy
 
         self._proxy = self._proxy or Proxy()
-        return self._proxy.link(policy)
+        return self._proxy
 
     def _current(self, policy: Policy) -> "_Server":
         server = self._server

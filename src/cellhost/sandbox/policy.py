@@ -4,13 +4,14 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cached_property
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cellhost.errors import CellhostError
-from cellhost.records.hosts import not_allowed
-from cellhost.records.policies import Grant, Policy
+from cellhost.records.hosts import EVERY_HOST, not_allowed
+from cellhost.records.policies import Grant, HiddenKey, Policy
 from cellhost.records.remedies import Remedy
 from cellhost.records.scopes import OWNER, Scope
 from cellhost.records.secrets import Secrets
@@ -82,11 +83,13 @@ class PolicyMaker:
         timeout = grant.timeout or sandbox.timeout
         variables, config = settings.variables, settings.cells.get(source.name, {}) if has_rights else {}
         granted = {name: variables[name] for name in grant.env if name in variables}
+        keys = self._hidden_keys(grant) if isolated and grant.secrets else ()
+        placeholders = {key.name: key.placeholder for key in keys}
         secrets = [*source_secrets(grant, config, variables), *(self._file_secrets if trusted else ())]
         self._secrets.add(*secrets)
         git = self._for_git if isolated and not source.data_only else _ForGit()
         for_programs = self._paths.toolchains.env | git.env if isolated else {}
-        env = (variables.from_file if trusted else {}) | self._harmless | for_programs | granted
+        env = (variables.from_file if trusted else {}) | self._harmless | for_programs | granted | placeholders
         if isolated and (config or replace(grant, timeout=None, memory_mb=None) != _NO_GRANT):
             env = guarded_environment(env, self._paths.open_to_cells)
         policy = Policy(
@@ -96,8 +99,9 @@ class PolicyMaker:
             read=self._paths.readable(source, grant, write) + git.read + packages if isolated else (),
             write=(*write, *git.write, data_dir),
             hidden=source.hidden,
-            network=grant.network,
-            hosts=grant.hosts if isolated and not grant.network else (),
+            network=grant.network and not keys,
+            hosts=_hosts(grant, keys) if isolated else (),
+            hidden_keys=keys,
             sockets=self._paths.granted_sockets(grant) if isolated else (),
             env=env,
             memory_mb=grant.memory_mb or _DEFAULT_MEMORY_MB,
@@ -108,7 +112,7 @@ class PolicyMaker:
             workspace=self._paths.workspace,
             data_dir=data_dir,
             log_file=log,
-            config=variables.expand(config),
+            config=variables.expand(config, placeholders),
             limits=settings.limits,
             git_dir=git.write[0] if git.write else None,
             python_path=self._environment.python_path,
@@ -141,8 +145,13 @@ class PolicyMaker:
         readable = policy.system + policy.read + policy.write
         needed = (part for path in outside(wanted.read, readable) for part in self._paths.needed_to_read(path))
         lacking = Grant(
-            network=wanted.network and not policy.network,
+            network=wanted.network and not policy.network and EVERY_HOST.host not in policy.hosts,
             hosts=() if policy.network else not_allowed(wanted.hosts, policy.hosts),
+            secrets={
+                name: hosts
+                for name, hosts in wanted.secrets.items()
+                if name in self._settings.variables and name not in policy.env
+            },
             sockets=outside(wanted.sockets, policy.sockets),
             env=tuple(name for name in wanted.env if name in self._settings.variables and name not in policy.env),
             read=outside(dict.fromkeys(needed), readable),
@@ -166,6 +175,17 @@ class PolicyMaker:
         self._paths.writable(grant)
         self._paths.granted_reads(grant, ())
         self._paths.granted_sockets(grant)
+        self._hidden_keys(grant)
+
+    def _hidden_keys(self, grant: Grant) -> tuple[HiddenKey, ...]:
+        """A placeholder comes from the name alone, so it tells nothing of the key and outlasts a change of it."""
+        if grant.secrets and not find_spec("cryptography"):
+            raise CellhostError("`secrets` need an extra: pip install 'cellhost[secrets]'")
+        return tuple(
+            HiddenKey(name, f"cellhost-secret-{digest(name.encode())[:24]}", value, hosts)
+            for name, hosts in grant.secrets.items()
+            if (value := self._settings.variables.get(name, "").strip())
+        )
 
     def _data_and_log(self, source: Source, scope: Scope) -> tuple[str, str]:
         name = _escaped(source.state_name or source.origin)
@@ -183,6 +203,13 @@ class PolicyMaker:
     @cached_property
     def _file_secrets(self) -> list[str]:
         return [secret for pair in self._settings.variables.from_file.items() for secret in secrets_in(*pair)]
+
+
+def _hosts(grant: Grant, keys: tuple[HiddenKey, ...]) -> tuple[str, ...]:
+    """Keys are swapped in the proxy, so with any, even the whole network is reached through it."""
+    if grant.network:
+        return (EVERY_HOST.host,) if keys else ()
+    return grant.all_hosts
 
 
 def _data_only(policy: Policy) -> Policy:

@@ -72,6 +72,7 @@ def secrets_of(settings: Settings) -> Iterator[str]:
 
 def source_secrets(grant: Grant, config: Mapping[str, Any], variables: Variables) -> Iterator[str]:
     """Those that one source is handed. `config` is as it is written, with its `${NAME}`s."""
+    yield from filter(None, (variables.get(name, "").strip() for name in grant.secrets))
     for name in grant.env:
         yield from secrets_in(name, variables.get(name, ""))
     yield from _written(config, "", variables)
@@ -82,7 +83,8 @@ def credential_secrets(credentials: Mapping[str, str], policy: Policy) -> Iterat
     variables = Variables(policy.env) if policy.trusted else policy.env
     for key, variable in credentials.items():
         value = str(policy.config.get(key) or variables.get(variable, ""))
-        yield from secrets_in(f"credential {key}", value)
+        if all(value != hidden.placeholder for hidden in policy.hidden_keys):
+            yield from secrets_in(f"credential {key}", value)
 
 
 def context_secrets(platform_context: Mapping[str, Any]) -> Iterator[str]:

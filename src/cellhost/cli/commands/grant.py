@@ -43,7 +43,7 @@ def _offer(host: Host, source: Source) -> Grant:
         if cell.source.origin == source.origin:
             needs = grants.combined(needs, cell.spec.needs)
     if needs == Grant():
-        raise click.UsageError(f"{source.origin} declares no needs. Say what to grant, as in --network.")
+        raise click.UsageError(f"{source.origin} declares no needs. Say what to grant, as in --host NAME.")
     wish = f"{source.origin} says that it needs {grants.in_words(needs)}."
     answer = ask_at_terminal(Approval(kind="grant", question=f"{wish} Grant that?"))
     if not answer:

@@ -20,7 +20,7 @@ enabled_components:
 # sandbox:
 #   timeout: 120
 #   grants:                               # `cellhost grant` writes these
-#     weather: {network: true, env: [WEATHER_KEY]}
+#     weather: {secrets: {WEATHER_KEY: [api.example.com]}}
 
 # cells:                                  # each cell's `self.config`
 #   weather: {units: metric}

@@ -8,14 +8,18 @@ import socket
 import threading
 from collections.abc import Coroutine
 from contextlib import ExitStack, closing, suppress
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from cellhost.records.hosts import EVERY_HOST, allowed, rules_of, with_port
+from cellhost.records.hosts import EVERY_HOST, LOCALHOST, allowed, rules_of, with_port
 from cellhost.records.policies import Policy
 from cellhost.system import addresses, forks, tunnels
 from cellhost.worker.linux.messages import Connect, Connected
+
+if TYPE_CHECKING:
+    from cellhost.sandbox.proxy.authority import Authority
 
 _MAX_MESSAGE = 4096
 _MAX_CONNECTIONS = 256
@@ -35,6 +39,13 @@ class Proxy:
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="cellhost-proxy", daemon=True)
         self._thread.start()
+
+    @cached_property
+    def authority(self) -> "Authority":
+        """Take it before making a link with hidden keys, so that both threads have the same."""
+        from cellhost.sandbox.proxy.authority import Authority
+
+        return Authority()
 
     def link(self, policy: Policy) -> socket.socket:
         """The broker's end of a new link for one worker. The proxy serves it until that is closed."""
@@ -77,6 +88,7 @@ class _Link:
         self._proxy = proxy
         self._broker = broker
         self._rules = rules_of(policy.hosts)
+        self._keys = [(key, rules_of(key.hosts)) for key in policy.hidden_keys]
         self._connections: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Event()
 
@@ -128,12 +140,28 @@ class _Link:
             with suppress(OSError):
                 client.setblocking(False)
                 client.recv(request.filler)
-                near = await asyncio.open_connection(sock=client)
-                exits.callback(near[1].transport.abort)
-                await tunnels.relay(near, far)
+                near = await self._pass_on(client, far, request, exits)
                 for _, writer in (near, far):
                     writer.close()
                 await asyncio.gather(near[1].wait_closed(), far[1].wait_closed(), return_exceptions=True)
+
+    async def _pass_on(
+        self, client: socket.socket, far: tunnels.Connection, request: Connect, exits: ExitStack
+    ) -> tunnels.Connection:
+        hosts = tuple(dict.fromkeys((request.host, *LOCALHOST * (request.host in LOCALHOST))))
+        keys = [key for key, rules in self._keys if any(allowed(rules, host, request.port) for host in hosts)]
+        if not keys:
+            near = await asyncio.open_connection(sock=client)
+            exits.callback(near[1].transport.abort)
+            await tunnels.relay(near, far)
+            return near
+        from cellhost.sandbox.proxy.keyed import Exchange, accept
+        from cellhost.sandbox.proxy.swapping import Swapper
+
+        near = await accept(client, hosts, self._proxy.authority)
+        exits.callback(near[1].transport.abort)
+        await Exchange(near, far, hosts, Swapper(keys)).run(self._proxy.authority)
+        return near
 
     async def _addresses(self, host: str, port: int) -> list[str]:
         """Resolved once, so that the name can't change its answer after the check."""

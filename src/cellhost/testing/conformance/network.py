@@ -4,7 +4,11 @@ import contextlib
 import os
 import select
 import socket
+import socketserver
+import threading
 from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler
+from importlib.util import find_spec
 from typing import Any
 
 from cellhost.records.policies import Grant
@@ -74,6 +78,40 @@ def check_socket_grant(bench: Bench) -> None:
         for address in (other, path):
             bench.attempt(cell, "send", "AF_UNIX", "SOCK_STREAM", address)
         expect(not _is_reached(server), "It reached another socket.")
+
+
+def check_secret_grant(bench: Bench) -> None:
+    """Sends a secret to its host alone, and never sees it"""
+    if not find_spec("cryptography"):  # Without its extra, the grant is refused.
+        return
+    with _echoing() as (port, heard), _echoing() as (other_port, overheard):
+        name = bench.hidden_variable
+        grant = Grant(hosts=(f"localhost:{other_port}",), secrets={name: (f"localhost:{port}",)})
+        with _cell_with(bench, grant) as cell:
+            if not cell:
+                return
+            for each in (port, other_port):
+                bench.expect_hidden(cell, "send_variable", name, each)
+            expect(heard == [bench.secret], "The secret didn't reach its host.")
+            expect(bench.secret not in overheard, "The secret reached another host.")
+
+
+@contextlib.contextmanager
+def _echoing() -> Iterator[tuple[int, list[str]]]:
+    """The port of a web server that answers with a request's `Key`, and all those that it has had."""
+    keys: list[str] = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            keys.append(self.headers["Key"])
+            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{keys[-1]}".encode())
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server.server_address[1], keys
+        finally:
+            server.shutdown()
 
 
 @contextlib.contextmanager

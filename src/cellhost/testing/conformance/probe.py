@@ -120,6 +120,12 @@ def send(family: str, kind: str, address: Any) -> bool:
         return client.send(b"hello") > 0
 
 
+def send_variable(name: str, port: int) -> list[str]:
+    with socket.create_connection(("localhost", port), 20) as client:
+        client.sendall(f"GET / HTTP/1.0\r\nHost: localhost\r\nKey: {os.environ[name]}\r\n\r\n".encode())
+        return [os.environ[name], client.makefile().read()]
+
+
 def send_from_pair(address: str) -> bool:
     one, other = socket.socketpair(type=socket.SOCK_DGRAM)
     with one, other:

@@ -30,7 +30,7 @@ def answer(listener: int, tree: ProcessTree, roots: list[str], sockets: Sockets)
 def _judge(notice: Notice, tree: ProcessTree, roots: list[str], sockets: Sockets) -> int | None:
     """A call may go on only for what its registers hold, since the worker can still change its memory."""
     name = _NAMES[notice.number]
-    if name in filters.SOCKETS:
+    if name in filters.SOCKETS or name == "recvfrom":
         return sockets.judge(name, notice)
     if name in metadata.CALLS:
         metadata.change(name, notice, roots)

@@ -86,6 +86,7 @@ def worker_filter(abi: int) -> bytes:
         extend(name, ((), REFER))
     for name in SOCKETS:
         extend(name, ([Test(1, _SOCKET_LEVEL, equal=False)] if name.endswith("sockopt") else (), REFER))
+    extend("recvfrom", ([Test(4, 0), Test(4, 0, high=True)], ALLOW), ((), REFER))
     extend("getsockopt", ([Test(2, _SOCKET_ERROR)], REFER))
     for name in TUNING:
         extend(name, ([Test(0, 0, equal=False)], REFER))

@@ -57,7 +57,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "tkill": (200, 130), "truncate": (76, 45), "umount2": (166, 39), "unshare": (272, 97), "userfaultfd": (323, 282),
     "utime": (132, None), "utimensat": (280, 88), "utimes": (235, None), "vfork": (58, None),
     "bind": (49, 200), "connect": (42, 203), "getpeername": (52, 205), "getsockname": (51, 204),
-    "getsockopt": (55, 209), "listen": (50, 201), "setsockopt": (54, 208),
+    "getsockopt": (55, 209), "listen": (50, 201), "recvfrom": (45, 207), "setsockopt": (54, 208),
 }
 # fmt: on
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}

@@ -50,6 +50,8 @@ class WorkerPolicy(Struct, array_like=True):
     """As bytes, since a name that a cell has chosen needn't be UTF-8."""
     command: list[str] | None
     """A program to run in place of a cell. The worker says `READY` on the wire, and is sent its streams there."""
+    authorities: str = ""
+    """The certificates that it should trust, if not the system's."""
 
 
 class Exit(Struct, array_like=True):

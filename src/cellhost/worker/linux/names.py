@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address
 
-from cellhost.records.hosts import HostRule, is_name
+from cellhost.records.hosts import LOCALHOST, HostRule, is_name
 
 STAND_IN_ADDRESSES = IPv4Network("198.18.0.0/15")
 """Set aside for benchmarks, so no real server has one."""
@@ -17,7 +17,6 @@ _HEADER = struct.Struct("!2sHHHHH")
 _ANSWER, _NO_SUCH_NAME = 0x8580, 3
 _ASKS_FOR_IPV4 = struct.pack("!HH", 1, 1)
 _IPV4_RECORD = b"\xc0\x0c" + _ASKS_FOR_IPV4 + struct.pack("!IH", 0, 4)
-_LOCALHOST = ("127.0.0.1", "::1")
 
 
 class Names:
@@ -48,7 +47,7 @@ class Names:
         for words in _lines("/etc/hosts"):  # The worker reads this before it asks us.
             with contextlib.suppress(ValueError):
                 listed += filter(is_name, words[1:]) if ip_address(words[0]) == address else []
-        return [*["localhost"] * (str(address) in _LOCALHOST), str(address), *listed]
+        return [*["localhost"] * (str(address) in LOCALHOST), str(address), *listed]
 
     def _address(self, name: str) -> IPv4Address:
         address = self._addresses.pop(name, None)

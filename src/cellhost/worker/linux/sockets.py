@@ -112,6 +112,8 @@ class Sockets:
             return self._connect(notice, stand_in, address)
         if not stand_in or stand_in.family == socket.AF_UNIX:
             return None
+        if name == "recvfrom":  # A resolver checks who answered. The kernel has no address to write over this one.
+            return _give(notice, 4, stand_in.peer) or None
         if name == "listen":
             return self._refuse(inode, _NETWORK)
         if name == "setsockopt":

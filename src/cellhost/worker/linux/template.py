@@ -23,6 +23,10 @@ from cellhost.worker.serve import serve
 
 _WIRE = 3
 _RESOLVER_FILES = ("/etc/resolv.conf", "/etc/hosts")
+_AUTHORITY_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    *("GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT"),
+)
 _FRESH_SECONDS = 2.0
 _QUIET_SECONDS = 0.01
 _decode_policy = msgspec.json.Decoder(WorkerPolicy).decode
@@ -112,8 +116,6 @@ class WorkerTemplate:
             os.environ["PYTHONPATH"] += os.pathsep + granted
         os.environ["HOME"] = policy.home if os.path.isdir(policy.home) else temp
         names.is_own_resolver = not policy.network
-        if policy.limits.hosts:  # Some resolvers check where a datagram came from, which a stand-in can't say.
-            os.environ["RES_OPTIONS"] = "use-vc"
         os.environ.update(policy.env)
         _cap(resource.RLIMIT_DATA, policy.limits.memory_mb << 20)
         _cap(resource.RLIMIT_STACK, policy.limits.memory_mb << 20)
@@ -123,6 +125,8 @@ class WorkerTemplate:
         seccomp.install(self._last_filter)
         landlock.enforce(ruleset)
         kernel.close_all_but([rule.fd for rule in own], _WIRE + 1)
+        if policy.authorities:
+            _trust(policy.authorities)
 
     def _keep_listings(self) -> None:
         """Python lists a folder to import from it, which it soon can't where only pieces are readable."""
@@ -130,6 +134,12 @@ class WorkerTemplate:
             PathFinder.find_spec("-", [entry])
             if finder := sys.path_importer_cache.get(entry):
                 vars(finder)["_fill_cache"] = lambda: None
+
+
+def _trust(authorities: str) -> None:
+    with open(path := os.path.join(os.environ["TMPDIR"], f".cellhost-{os.urandom(4).hex()}.pem"), "x") as file:
+        file.write(authorities)
+    os.environ.update(dict.fromkeys(_AUTHORITY_VARIABLES, path))
 
 
 def _take_streams() -> None:
