@@ -10,8 +10,8 @@ from pathlib import Path
 
 from measuring import Row
 
-GROUPS = ["calls", "starts", "reloads", "loops"]
-PACKAGES = ["cellhost", "mcp", "fastmcp", "pydantic-ai-slim", "openai-agents"]
+GROUPS = ["calls", "starts", "reloads", "loops", "keys"]
+PACKAGES = ["cellhost", "mcp", "fastmcp", "pydantic-ai-slim", "openai-agents", "nono-py"]
 
 
 def figure(samples: list[float], unit: str) -> str:
