@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from cellhost import CellhostError, CommandSandbox, Grant, Source, hookimpl
+from cellhost.settings.reading import parse
+from cellhost.settings.widening import widening_keys
 from support.confine import RUNNER, Abi3, run, under_filter
 from support.network import Echo, TcpServer, flags_in, serving
 
@@ -147,6 +149,12 @@ def test_a_sockets_remedy_works_when_pasted(home, path, plugins):
     assert home.cli("grant", "runner", "--socket", path).returncode == 0
     host.reload()
     assert host.call("runner", code) == {"value": "hi"}
+
+
+@pytest.mark.parametrize("grant", ["hosts: [a.test]", "sockets: [/run/none]", "secrets: {KEY: [a.test]}"])
+def test_these_grants_wait_for_a_homes_trust(home, grant):
+    home.settings(f"sandbox: {{grants: {{runner: {{{grant}}}}}}}")
+    assert widening_keys(parse((home.path / "settings.yaml").read_text(), home.path)) == ["sandbox.grants"]
 
 
 def test_a_folder_is_no_socket(home, tmp_path):

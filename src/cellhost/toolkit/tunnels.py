@@ -10,4 +10,5 @@ relay = tunnels.relay
 
 async def connect(guard: Guard, host: str, port: int) -> tunnels.Connection:
     """Raises `AddressRefused` if the host is off limits, and `OSError` if it can't be reached."""
-    return await tunnels.connect(await asyncio.to_thread(guard.resolve, host), port)
+    addresses = await asyncio.to_thread(guard.resolve, host)
+    return await asyncio.open_connection(sock=await tunnels.connect(addresses, port))

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import ssl
 import zlib
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any
 
 import h11
 
+from cellhost.records.policies import HiddenKey
 from cellhost.sandbox.proxy.authority import Authority
 from cellhost.sandbox.proxy.swapping import Swapper
 from cellhost.system import tunnels
@@ -28,7 +28,26 @@ class _RefusedError(Exception):
     """Has a status and a message for the worker, which never holds a key."""
 
 
-async def accept(client: socket.socket, hosts: tuple[str, ...], authority: Authority) -> tunnels.Connection:
+async def carry(
+    client: socket.socket, server: socket.socket, hosts: tuple[str, ...], keys: list[HiddenKey], authority: Authority
+) -> None:
+    """`hosts` are the names of the one host that `server` leads to. It is verified by the first."""
+    async with tunnels.held(await _accept(client, hosts, authority)) as connection:
+        near = _Side(connection, h11.SERVER)
+        # Not `start_tls` on an open stream, where bytes from before the handshake would pass for the server's.
+        tls: dict[str, Any] = {"ssl": authority.client_context, "server_hostname": hosts[0]}
+        try:
+            far = await asyncio.open_connection(sock=server, **tls if near.writer.get_extra_info("ssl_object") else {})
+        except OSError as error:
+            with suppress(h11.ProtocolError):
+                await near.receive()
+            return await near.refuse(502, f"{hosts[0]} couldn't be verified: {error}")
+        async with tunnels.held(far):
+            await _Exchange(near, _Side(far, h11.CLIENT), hosts, Swapper(keys)).run()
+            near.writer.close()  # The worker needn't wait for the server's goodbye.
+
+
+async def _accept(client: socket.socket, hosts: tuple[str, ...], authority: Authority) -> tunnels.Connection:
     """The worker's side, under TLS if that is how it begins."""
     loop, spoken = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(client.fileno(), spoken.set)
@@ -62,40 +81,34 @@ class _Side:
         self.writer.write(b"".join(self.http.send(event) or b"" for event in events))
         await self.writer.drain()
 
+    async def refuse(self, status: int, reason: str) -> None:
+        text = f"cellhost's proxy: {reason}\n".encode()
+        headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(text))), ("Connection", "close")]
+        if self.http.their_state is not h11.IDLE:  # Or it would pass for the answer to the next request.
+            with suppress(h11.ProtocolError):  # The response has begun, and ends short.
+                response = h11.Response(status_code=status, headers=headers)
+                await self.send(response, h11.Data(text), h11.EndOfMessage())
 
-class Exchange:
-    """`hosts` are the names of the one host that `far` leads to. It is verified by the first."""
 
-    def __init__(
-        self, near: tunnels.Connection, far: tunnels.Connection, hosts: tuple[str, ...], swapper: Swapper
-    ) -> None:
-        self._near, self._far = _Side(near, h11.SERVER), _Side(far, h11.CLIENT)
+class _Exchange:
+    def __init__(self, near: _Side, far: _Side, hosts: tuple[str, ...], swapper: Swapper) -> None:
+        self._near, self._far = near, far
         self._hosts = hosts
         self._swapper = swapper
         self._answered = asyncio.Event()
         self._method = b""
 
-    async def run(self, authority: Authority) -> None:
+    async def run(self) -> None:
         try:
-            if self._near.writer.get_extra_info("ssl_object"):
-                await self._verify(authority.client_context)
             await self._carry()
         except _RefusedError as error:
-            await self._refuse(*error.args)
+            await self._near.refuse(*error.args)
         except (h11.ProtocolError, zlib.error, ValueError):  # Their words may quote a key.
-            await self._refuse(502, "the server hung up, or a message wasn't valid HTTP/1.1.")
+            await self._near.refuse(502, "the server hung up, or a message wasn't valid HTTP/1.1.")
         if self._near.http.our_state is h11.SWITCHED_PROTOCOL:
             self._far.writer.write(self._near.http.trailing_data[0])
             self._near.writer.write(self._far.http.trailing_data[0])
             await tunnels.relay(self._near.connection, self._far.connection)
-
-    async def _verify(self, context: ssl.SSLContext) -> None:
-        try:
-            await self._far.writer.start_tls(context, server_hostname=self._hosts[0])
-        except OSError as error:
-            with suppress(h11.ProtocolError):
-                await self._near.receive()
-            raise _RefusedError(502, f"{self._hosts[0]} couldn't be verified: {error}") from None
 
     async def _carry(self) -> None:
         """The two run side by side, since a server may answer early, or hang up on an idle connection."""
@@ -107,14 +120,6 @@ class Exchange:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-
-    async def _refuse(self, status: int, reason: str) -> None:
-        text = f"cellhost's proxy: {reason}\n".encode()
-        headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(text))), ("Connection", "close")]
-        if self._near.http.their_state is not h11.IDLE:  # Or it would pass for the answer to the next request.
-            with suppress(h11.ProtocolError):  # The response has begun, and ends short.
-                response = h11.Response(status_code=status, headers=headers)
-                await self._near.send(response, h11.Data(text), h11.EndOfMessage())
 
     async def _requests(self) -> None:
         while isinstance(request := await self._near.receive(), h11.Request):

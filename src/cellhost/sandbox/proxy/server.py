@@ -7,7 +7,7 @@ import resource
 import socket
 import threading
 from collections.abc import Coroutine
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -128,40 +128,31 @@ class _Link:
 
     async def _carry(self, client: socket.socket, request: Connect) -> None:
         """The broker must know the outcome before the client wakes, which it does as the filler goes."""
-        with client, ExitStack() as exits:
+        with client:
             try:
                 far = await tunnels.connect(await self._addresses(request.host, request.port), request.port)
             except _PrivateAddressError as error:
                 return self._tell(Connected(request.number, errno.EACCES, with_port(str(error), request.port)))
             except OSError as error:
                 return self._tell(Connected(request.number, _error_number(error)))
-            exits.callback(far[1].transport.abort)
             self._tell(Connected(request.number, 0))
-            with suppress(OSError):
+            with far, suppress(OSError):
                 client.setblocking(False)
-                client.recv(request.filler)
-                near = await self._pass_on(client, far, request, exits)
-                for _, writer in (near, far):
-                    writer.close()
-                await asyncio.gather(near[1].wait_closed(), far[1].wait_closed(), return_exceptions=True)
+                if request.filler:
+                    client.recv(request.filler)
+                await self._pass_on(client, far, request)
 
-    async def _pass_on(
-        self, client: socket.socket, far: tunnels.Connection, request: Connect, exits: ExitStack
-    ) -> tunnels.Connection:
+    async def _pass_on(self, client: socket.socket, server: socket.socket, request: Connect) -> None:
         hosts = tuple(dict.fromkeys((request.host, *LOCALHOST * (request.host in LOCALHOST))))
-        keys = [key for key, rules in self._keys if any(allowed(rules, host, request.port) for host in hosts)]
-        if not keys:
-            near = await asyncio.open_connection(sock=client)
-            exits.callback(near[1].transport.abort)
-            await tunnels.relay(near, far)
-            return near
-        from cellhost.sandbox.proxy.keyed import Exchange, accept
-        from cellhost.sandbox.proxy.swapping import Swapper
+        if keys := [key for key, rules in self._keys if any(allowed(rules, host, request.port) for host in hosts)]:
+            from cellhost.sandbox.proxy import keyed
 
-        near = await accept(client, hosts, self._proxy.authority)
-        exits.callback(near[1].transport.abort)
-        await Exchange(near, far, hosts, Swapper(keys)).run(self._proxy.authority)
-        return near
+            return await keyed.carry(client, server, hosts, keys, self._proxy.authority)
+        async with (
+            tunnels.held(await asyncio.open_connection(sock=server)) as far,
+            tunnels.held(await asyncio.open_connection(sock=client)) as near,
+        ):
+            await tunnels.relay(near, far)
 
     async def _addresses(self, host: str, port: int) -> list[str]:
         """Resolved once, so that the name can't change its answer after the check."""
