@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from inspect import Parameter, getattr_static, getdoc, isfunction, signature
+from inspect import Parameter, getattr_static, getdoc, isfunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 from cellhost.errors import CallError, CellhostError, did_you_mean
+from cellhost.records.signatures import signature
 
 if TYPE_CHECKING:
     from cellhost.records.calls import Call

@@ -1,5 +1,6 @@
 import json
 import logging
+import sys
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -145,8 +146,9 @@ def test_enums_are_inline_and_typed(home):
     assert bare(properties["tone"]) == bare(properties["other"]) == {"enum": ["cold", "warm"], "type": "string"}
 
 
-def test_a_type_that_is_missing_at_run_time_spoils_only_its_parameter(home):
-    header = "from __future__ import annotations\nfrom typing import TYPE_CHECKING\n"
+@pytest.mark.parametrize("future", ["from __future__ import annotations", *[""] * (sys.version_info >= (3, 14))])
+def test_a_type_that_is_missing_at_run_time_spoils_only_its_parameter(home, future):
+    header = f"{future}\nfrom typing import TYPE_CHECKING\n"
     header += "if TYPE_CHECKING:\n    from far import Thing"
     host = echo(home, "thing: Thing, n: int", header)
 

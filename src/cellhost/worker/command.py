@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from cellhost.cell import CONTEXT_PARAMETERS, ContextInjector, hides_signature
 from cellhost.errors import CallError, CellhostError, shorten
+from cellhost.records.signatures import signature
 from cellhost.records.specs import CommandSpec, ParameterSpec
 from cellhost.worker.annotations import Codec, codec_for, json_default, resolve
 from cellhost.worker.protocol import Request
@@ -20,7 +21,7 @@ class Command:
             raise CellhostError(f"The command {name} needs `self` as its first parameter.")
         if hides_signature(method):
             self.warnings.append(f"{name}: its decorator hides its parameters. Use functools.wraps in it.")
-        by_name = inspect.signature(method).parameters
+        by_name = signature(method).parameters
         self._context = ContextInjector(method, by_name)
         self._converters: dict[str, Callable[[Any], Any]] = {}
         self._field_defaults: dict[str, Any] = {}
@@ -86,5 +87,7 @@ def _takes_self(function: Any) -> bool:
     code = function.__code__
     first = code.co_varnames[0] if code.co_argcount else None
     return first in ("self", "cls") or bool(
-        first not in function.__annotations__ if first else code.co_flags & inspect.CO_VARARGS
+        signature(function, False).parameters[first].annotation is inspect.Parameter.empty
+        if first
+        else code.co_flags & inspect.CO_VARARGS
     )
