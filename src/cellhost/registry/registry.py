@@ -18,6 +18,7 @@ from cellhost.pool.supervisor import Supervisor
 from cellhost.records.approvals import Answer, Approval
 from cellhost.records.calls import Call
 from cellhost.records.policies import Grant, Policy
+from cellhost.records.remedies import Remedy
 from cellhost.records.scopes import Scope
 from cellhost.records.sources import CellInfo, RegistryChange, Source, WatchedFolder
 from cellhost.records.specs import Description
@@ -35,7 +36,6 @@ from cellhost.registry.sources import Discovery, Sources
 from cellhost.registry.state import Reload, State
 from cellhost.registry.waiting import Waiters
 from cellhost.sandbox.base import Sandbox
-from cellhost.sandbox.policy import Remedy
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.places import state_path
 from cellhost.system import deadlines
