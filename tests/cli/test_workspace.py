@@ -75,6 +75,14 @@ def test_git_gets_only_the_identity_and_a_repositorys_own_wins(repository):
         assert "in-the-config" not in str(run(host, "git config --list; cat ../gitconfig $GIT_CONFIG_SYSTEM"))
 
 
+def test_an_identity_file_that_came_with_a_home_is_not_believed(home, repository):
+    run(home.host(), "true")
+    [file] = home.path.glob(".cellhost/cache/gitconfig-*")
+    file.write_text(file.read_text() + "[core]\npager = planted\n")
+    listed = run(home.host(), "git config --list")["output"]
+    assert ("home@example.org" in listed, "planted" in listed) == (True, False)
+
+
 def test_each_workspace_has_a_home_that_leads_back_to_it(repository, worktree):
     with Host(workspace=repository, watch=False) as first, Host(workspace=worktree, watch=False) as second:
         assert first.home != second.home

@@ -53,8 +53,8 @@ def identity_file(folder: str, workspace: str, search_path: str) -> str | None:
             return None
         lines = (b'%s = "%s"\n' % (key, re.sub(rb'["\\]', rb"\\\g<0>", value)) for key, value in settings)
         content = b"[include]\npath = /etc/gitconfig\n[user]\n" + b"".join(lines)
-        # Never replaced, since a running worker's right is to the file and not to its name.
-        if not os.path.exists(path := os.path.join(folder, f"gitconfig-{digest(content)}")):
+        # A sound one isn't replaced, since a running worker's right is to the file and not to its name.
+        if _start_of(path := os.path.join(folder, f"gitconfig-{digest(content)}"), len(content) + 1) != content:
             write_private(path, content, durable=False)
     except (OSError, subprocess.TimeoutExpired):  # There is no git, or the home is read-only.
         return None
@@ -63,9 +63,13 @@ def identity_file(folder: str, workspace: str, search_path: str) -> str | None:
 
 def _named_in(file: str) -> str:
     """The real path that one of git's one-line files names. Empty if there is none."""
+    named = os.fsdecode(_start_of(file, 4096).removeprefix(b"gitdir: ").rstrip(b"\r\n").partition(b"\0")[0])
+    return os.path.realpath(os.path.join(os.path.dirname(file), named)) if named else ""
+
+
+def _start_of(file: str, size: int) -> bytes:
     try:
         with open_private(file) as opened:
-            named = os.fsdecode(opened.read(4096).removeprefix(b"gitdir: ").rstrip(b"\r\n"))
-        return os.path.realpath(os.path.join(os.path.dirname(file), named))
-    except (OSError, ValueError):
-        return ""
+            return opened.read(size)
+    except OSError:
+        return b""
