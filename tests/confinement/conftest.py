@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from cellhost.sandbox.forked import why_unavailable
+from cellhost.sandbox.forked import has_namespaces, why_unavailable
 from support import Home
 from support.confine import RUNNER
 
@@ -11,6 +11,12 @@ from support.confine import RUNNER
 def _needs_landlock():
     if reason := why_unavailable():
         pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    if not has_namespaces():
+        pytest.skip("this kernel gives us no namespaces")
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from cellhost.testing.conformance import CHECKS, FLOOD_CHECKS, Bench
-from support.confine import OLDER_ABIS, as_ordinary_user, under_filter
+from cellhost.testing.conformance import CHECKS, FLOOD_CHECKS, NAMESPACE_CHECKS, Bench
+from support.confine import OLDER_ABIS, UNSHARE, WITHOUT_NAMESPACES, as_ordinary_user, filtered, under_filter
 
 
 @pytest.fixture(scope="module", params=["", *(f"support.confine:Abi{abi}" for abi in OLDER_ABIS)])
@@ -17,6 +17,11 @@ def bench(request):
 
 @pytest.mark.parametrize("check", CHECKS, ids=str)
 def test_the_policy_holds(bench, check):
+    check(bench)
+
+
+@pytest.mark.parametrize("check", NAMESPACE_CHECKS, ids=str)
+def test_a_cell_has_things_of_its_own(namespaces, bench, check):
     check(bench)
 
 
@@ -48,10 +53,17 @@ def test_an_unconfined_worker_fails(unconfined, check):
         check(unconfined)
 
 
+@pytest.mark.parametrize("check", NAMESPACE_CHECKS, ids=str)
+def test_an_unconfined_worker_has_nothing_of_its_own(unconfined, check):
+    with pytest.raises(AssertionError, match=r"it sees|the host's|Address already in use"):
+        check(unconfined)
+
+
 def test_doctor_tries_every_check_and_all_hold_without_namespaces(home):
-    finished = under_filter(["unshare", "setns", "mount"], "-m", "cellhost", "--home", home.path, "doctor", "--json")
+    finished = under_filter(WITHOUT_NAMESPACES, "-m", "cellhost", "--home", home.path, "doctor", "--json")
     report = json.loads(finished.stdout)
     assert (finished.returncode, report["ok"], report["backend"]) == (0, True, "auto"), report
+    assert not report["namespaces"]
     assert [check["name"] for check in report["checks"]] == [check.name for check in CHECKS + FLOOD_CHECKS]
     assert not os.listdir(home.path)
 
@@ -89,17 +101,11 @@ def test_a_worker_that_cannot_confine_itself_runs_nothing(home):
     assert not (home.path / "ran").exists()
 
 
-ALL_CHECKS = """
-import os
-from cellhost.testing.conformance import CHECKS, Bench
-with Bench() as bench:
-    for check in CHECKS:
-        check(bench)
-print(os.geteuid(), len(CHECKS))
-"""
-
-
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
-def test_the_policy_holds_for_an_ordinary_user():
-    finished = as_ordinary_user("-c", ALL_CHECKS)
-    assert finished.stdout == f"54321 {len(CHECKS)}\n", finished.stderr
+@pytest.mark.parametrize("refused", [[], WITHOUT_NAMESPACES], ids=["namespaces", "no-namespaces"])
+def test_the_policy_holds_for_an_ordinary_user(refused):
+    finished = as_ordinary_user(*filtered(refused), "-m", "cellhost", "doctor", "--json")
+    report = json.loads(finished.stdout or pytest.fail(finished.stderr))
+    assert [check for check in report["checks"] if not check["holds"]] == []
+    can_mount = as_ordinary_user("-c", f"import os; os.execvp('unshare', {UNSHARE})").returncode == 0
+    assert (report["ok"], report["namespaces"]) == (True, can_mount and not refused)

@@ -10,7 +10,7 @@ from cellhost.sandbox import readable
 from cellhost.settings.places import protected_paths
 from cellhost.system.files import contains
 from support import Home
-from support.confine import RUNNER, run
+from support.confine import REFUSED, RUNNER, run
 
 PRIVATE = (".env", "settings.yaml", ".cellhost/state", "components/other.py")
 
@@ -108,7 +108,8 @@ def test_a_home_on_the_import_path_gives_its_code_and_not_its_secrets(home, monk
     value = [shared_code.NUMBER + shared_package.NUMBER]
     value += [error_of(open, {str(home.path)!r} + "/" + name) for name in (".env", "keys.json", "settings.yaml")]
     """
-    assert run(home.host(), code) == [42, "EACCES", "EACCES", "EACCES"]
+    number, *errors = run(home.host(), code)
+    assert (number, [error in REFUSED for error in errors]) == (42, [True] * 3)
 
 
 def test_a_package_that_holds_the_home_can_be_imported(tmp_path, monkeypatch):
@@ -118,8 +119,9 @@ def test_a_package_that_holds_the_home_can_be_imported(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(tmp_path)
         home = Home(path, exits)
         home.cell("runner", RUNNER)
-        code = f"from application.parts import numbers; value = numbers.NUMBER, error_of(os.listdir, {str(path)!r})"
-        assert run(home.host(), code) == [42, "EACCES"]
+        notes = str(home.write("notes.txt", ""))
+        code = f"from application.parts import numbers; value = numbers.NUMBER, error_of(open, {notes!r})"
+        assert run(home.host(), code) in [[42, error] for error in REFUSED]
 
 
 def test_a_cell_that_is_a_link_can_read_itself_and_not_its_neighbours(home, tmp_path):
@@ -127,4 +129,4 @@ def test_a_cell_that_is_a_link_can_read_itself_and_not_its_neighbours(home, tmp_
     link.symlink_to(link.rename(tmp_path / "real.py"))
     (tmp_path / "neighbour").touch()
     code = f"value = [error_of(open, {str(link)!r}), error_of(open, {str(tmp_path / 'neighbour')!r})]"
-    assert run(home.host(), code) == [None, "EACCES"]
+    assert run(home.host(), code) in [[None, error] for error in REFUSED]

@@ -13,7 +13,8 @@ import pytest
 
 from cellhost.sandbox.forked import ForkServer, landlock_abi
 from cellhost.worker.linux import filters, kernel, landlock, seccomp, warm_up
-from support.confine import RUNNER, run
+from cellhost.worker.linux.private_folders import PLACES
+from support.confine import REFUSED, RUNNER, run
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,7 @@ def test_a_worker_holds_no_descriptor_but_its_own(home):
     home.cell("runner", RUNNER)
     host = home.host()
     links = [os.readlink(entry.path) for entry in os.scandir(f"/proc/{run(host, 'value = os.getpid()')}/fd")]
-    links = [link for link in links if not link.startswith("/proc/")]  # These keep its own files there in reach.
+    links = [link for link in links if not link.startswith("/proc/") and link not in PLACES]  # These only name a file.
     assert sorted(link.partition(":")[0] for link in links) == ["/dev/null", "pipe", "pipe", "socket"]
 
 
@@ -92,9 +93,9 @@ def test_another_users_archive_unpacks_and_no_file_is_given_away(host):
     assert (host.home / "workspace/given").stat().st_uid == os.geteuid()
 
 
-def test_swapping_a_link_during_chmod_never_reaches_outside(host, tmp_path):
-    outside = tmp_path / "outside"
-    outside.touch(0o600)
+def test_swapping_a_link_during_chmod_never_reaches_outside(host):
+    outside = host.home / "components/runner.py"  # It can see this file, but not change it.
+    outside.chmod(0o600)
     code = f"""
     import threading
     open("mine", "w").close(); os.symlink("mine", "swapped")
@@ -117,7 +118,7 @@ def test_swapping_a_link_during_chmod_never_reaches_outside(host, tmp_path):
 
 def test_a_folder_whose_name_begins_like_the_workspace_is_outside(host):
     (neighbour := host.home / "workspace2").mkdir()
-    assert run(host, f"value = error_of(os.chmod, {str(neighbour)!r}, 0o777)") == "EACCES"
+    assert run(host, f"value = error_of(os.chmod, {str(neighbour)!r}, 0o777)") in REFUSED
 
 
 def test_a_shell_can_fork_while_its_children_end(host):

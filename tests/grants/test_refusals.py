@@ -78,14 +78,16 @@ def test_a_refusal_at_import_is_a_load_error_with_the_line(home, outside):
         "open('../.env').read()",
         "open('../components/doer.py', 'a')",
         "open('../new', 'w')",
-        "os.listdir('../.cellhost')",
+        "os.listdir('../.cellhost/other')",
     ],
 )
 def test_what_no_grant_may_allow_is_never_offered(home, outside, code):
     home.settings("# mine")
     home.write(".env", "KEY=secret")
     asked = []
-    result = home.host(approve=asked.append).call("doer", {"code": code})
+    host = home.host(approve=asked.append)
+    home.write(".cellhost/other/file", "")
+    result = host.call("doer", {"code": code})
 
     assert (result["error_type"], asked) == ("denied", [])
     assert "No grant can" in result["error"]

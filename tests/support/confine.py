@@ -14,6 +14,10 @@ from cellhost.sandbox.forked import ForkServer
 from support import ROOT
 
 OLDER_ABIS = (1, 3, 6)
+REFUSED = ("EACCES", "ENOENT", "EROFS")
+"""What a file outside the policy gives. The last two are for the host's files under /tmp, where a cell has its own."""
+WITHOUT_NAMESPACES = ["unshare", "setns", "mount"]
+UNSHARE = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--net", "true"]
 
 
 def _older(abi):
@@ -50,8 +54,8 @@ def run(host, code, cell="runner"):
     return result["value"]
 
 
-def under_filter(refused, *arguments):
-    """Run Python with some system calls missing, as on a kernel or in a container that lacks them."""
+def filtered(refused):
+    """Python's first arguments, to run with some system calls missing, as in a container or on an older kernel."""
     code = f"""
 import errno, os, sys
 from cellhost.worker.linux import kernel, seccomp
@@ -59,7 +63,11 @@ kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
 seccomp.install(seccomp.assemble({{name: [((), seccomp.fail(errno.ENOSYS))] for name in {refused!r}}}))
 os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
-    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, input="")
+    return ["-c", code]
+
+
+def under_filter(refused, *arguments):
+    return subprocess.run([sys.executable, *filtered(refused), *arguments], capture_output=True, text=True, input="")
 
 
 def _within_anyones_reach(paths):

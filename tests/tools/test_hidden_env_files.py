@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from support import wait_until
 from support.confine import as_ordinary_user, under_filter
 
 SECRET = "PIN=4711\n"
@@ -83,11 +82,7 @@ def test_owners_modes_and_other_files_are_as_they_were(home):
 @needs_namespaces
 def test_a_command_keeps_no_way_to_mount(home):
     home.write("workspace/.env", SECRET)
-    host = home.host()
-    started = host.call("shell", {"command": "run", "cmd": "echo $$; exec sleep 100", "background": True})
-    pid = wait_until(lambda: host.call("shell", {"command": "output", "task_id": started["task_id"]})["output"])
-    with open(f"/proc/{int(pid)}/status") as status:
-        assert int(dict(line.split(":", 1) for line in status)["CapPrm"], 16) & ~0b1010 == 0
+    assert int(run(home.host(), "grep CapPrm /proc/self/status")["output"].split()[1], 16) & ~0b1010 == 0
     assert (home.path / "workspace/.env").read_text() == SECRET
 
 

@@ -35,6 +35,7 @@ class CellQueue:
     ) -> None:
         self.supervisor = supervisor
         self.spec: CellSpec | None = None
+        self.only_describes = False
         self.description = Description()
         """What the first worker found, if it was started with no `spec`."""
         self.timeout = bounded(policy.timeout)
@@ -121,7 +122,10 @@ class CellQueue:
     def _load(self, slot: Slot, spec: CellSpec | None) -> Description:
         if slot.killed:  # The host closed while it waited for a core.
             raise TimeoutError
-        worker = self._sandbox.start_cell(spec) if spec else self._sandbox.start(None)
+        if spec:
+            worker = self._sandbox.start_cell(spec)
+        else:
+            worker = self._sandbox.start_to_describe() if self.only_describes else self._sandbox.start(None)
         seconds = bounded(self._policy.load_timeout + self._sandbox.startup_seconds)
         with self.supervisor.lock:
             slot.worker = worker

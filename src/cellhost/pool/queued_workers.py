@@ -26,7 +26,7 @@ class QueuedWorkers(Workers):
 
     def describe(self, keep_worker: bool) -> Description:
         queue, place = self._queue(None), QueueEntry()
-        place.since = monotonic()
+        place.since, queue.only_describes = monotonic(), not keep_worker
         try:
             with self._supervisor.lock:
                 queue.add(place)

@@ -83,6 +83,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Paths that every cell may read: programs, libraries and Python's environment."""
     read: tuple[str, ...]
     write: tuple[str, ...]
+    links: tuple[str, ...] = ()
+    """The names that some of those were given by, which lead to them through a link."""
     hidden: tuple[str, ...] = ()
     """Files in those folders that it should not be able to open, where the sandbox has a way."""
     network: bool

@@ -107,6 +107,9 @@ class SourceLoader:
         if loaded.timeout == "starved":
             loaded.retire()
             loaded = self._load(source, policy, known, keep_worker, policy.load_timeout)
+        if loaded.errors and not keep_worker and not loaded.timeout:  # It may need what such a worker goes without.
+            loaded.retire()
+            loaded = self._load(source, policy, known, True, _LEASE_SECONDS)
         seconds = monotonic() - started
         if loaded.errors:
             mask = self._settings.secrets.mask

@@ -83,6 +83,10 @@ class Sandbox(ABC):
         """Start a worker for a cell that is described already. Override it to honour `spec.resources`."""
         return self.start(spec.key)
 
+    def start_to_describe(self) -> Worker:
+        """Start a worker that will take no call. It may do with less, since a load that fails gets a full one."""
+        return self.start(None)
+
     def start_program(self, command: list[str]) -> Program:
         """Start any program under the policy, in the workspace. One that can't be run exits with 126 or 127.
 

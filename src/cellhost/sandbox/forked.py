@@ -21,7 +21,7 @@ from cellhost.sandbox.folders import FolderCheck, given_paths, temp_folder
 from cellhost.sandbox.program import Program
 from cellhost.sandbox.remote import RemoteWorker
 from cellhost.system import forks
-from cellhost.system.environment import Environment, python_command
+from cellhost.system.environment import Environment, python_command, python_path
 from cellhost.worker.channel import Channel
 from cellhost.worker.linux.messages import INTERRUPT, READY, SPARES, Exit, Setup, WorkerLimits, WorkerPolicy
 from cellhost.worker.protocol import Kind
@@ -53,6 +53,12 @@ def landlock_abi() -> int:
     from cellhost.worker.linux import landlock
 
     return landlock.abi_version()
+
+
+def has_namespaces() -> bool:
+    """Whether workers here get a /proc, a /tmp, terminals and a loopback of their own. It takes a process to tell."""
+    command = python_command("cellhost.worker.linux.namespaces", python_path())
+    return not why_unavailable() and subprocess.run(command, capture_output=True).stdout == b"ALL\n"
 
 
 def _lack() -> str | None:
@@ -109,7 +115,9 @@ class ForkServer:
                 self._proxy = None
                 proxy.close()
 
-    def take_worker(self, source: Source, policy: Policy, command: list[str] | None = None) -> "_Spare":
+    def take_worker(
+        self, source: Source, policy: Policy, command: list[str] | None = None, does_work: bool = True
+    ) -> "_Spare":
         """Take a spare worker, and have it confine itself. With a `command`, it runs that in place of a cell."""
         own = (*source.read, *policy.extra_path, policy.workspace, policy.data_dir)
         limits = WorkerLimits(
@@ -143,6 +151,7 @@ class ForkServer:
             limits,
             read,
             granted_read,
+            policy.links,
             policy.network,
             policy.env,
             policy.workspace,
@@ -150,6 +159,7 @@ class ForkServer:
             system,
             hidden,
             command,
+            does_work,
             authorities=authorities,
         )
         try:
@@ -282,9 +292,15 @@ class _ForkedSandbox(Sandbox):
         self._policy = policy
 
     def start(self, key: str | None) -> Worker:
+        return self._start(key, does_work=True)
+
+    def start_to_describe(self) -> Worker:
+        return self._start(None, does_work=False)
+
+    def _start(self, key: str | None, does_work: bool) -> Worker:
         make_folders(self._policy)
         folders = FolderCheck(given_paths(self._source, self._policy))
-        spare = self._server.take_worker(self._source, self._policy)
+        spare = self._server.take_worker(self._source, self._policy, does_work=does_work)
         folders.add(spare.temp)
         return _ForkedWorker(spare, self._source, self._policy, key, folders)
 

@@ -105,6 +105,10 @@ class PathRules:
         roots = (*targets, *(self.granted_reads(grant, write) if grant.read else ()))
         return (*plain, *(path for root in roots for path in around(root, self._home, self._private)))
 
+    def links(self, source: Source, grant: Grant) -> tuple[str, ...]:
+        granted = (path for path in self._absolute(grant.read + grant.write) if os.path.realpath(path) != path)
+        return (*filter(os.path.islink, source.read), *granted)
+
     def check_links(self, source: Source) -> None:
         """A stranger's link would let a cell read the user's files as its own."""
         for file in source.files:

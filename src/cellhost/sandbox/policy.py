@@ -98,6 +98,7 @@ class PolicyMaker:
             system=self._paths.system if isolated else (),
             read=self._paths.readable(source, grant, write) + git.read + packages if isolated else (),
             write=(*write, *git.write, data_dir),
+            links=self._paths.links(source, grant) if isolated else (),
             hidden=source.hidden,
             network=grant.network and not keys,
             hosts=_hosts(grant, keys) if isolated else (),

@@ -24,6 +24,7 @@ from cellhost.worker.channel import Channel
 from cellhost.worker.linux import broker, folders, kernel, processes
 from cellhost.worker.linux.memory import MemoryMonitor
 from cellhost.worker.linux.messages import INTERRUPT, SPARES, Exit, Setup, WorkerLimits
+from cellhost.worker.linux.namespaces import Support
 from cellhost.worker.linux.process_tree import ProcessTree
 from cellhost.worker.linux.sockets import Poller, Sockets
 from cellhost.worker.linux.template import WorkerTemplate
@@ -206,7 +207,7 @@ def _discard(folder: str) -> None:
                     os._exit(0)
 
 
-def run(reaper: int, temp: str) -> None:
+def run(reaper: int, temp: str, support: Support) -> None:
     """Serve until the host has hung up and the last worker has ended, or `reaper`, a pidfd, has."""
     kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -219,7 +220,7 @@ def run(reaper: int, temp: str) -> None:
         warm_up(parameters)
     channel = Channel(host.fileno(), host.fileno())
     try:
-        template = WorkerTemplate(msgspec.json.decode(channel.receive()[-1], type=Setup))
+        template = WorkerTemplate(msgspec.json.decode(channel.receive()[-1], type=Setup), support)
     except (EOFError, ConnectionError):
         return
     server = _Server(host, template, reaper, temp)

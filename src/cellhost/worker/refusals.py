@@ -1,5 +1,6 @@
 """Tells which grant would have spared a cell its exception. The host decides whether to believe it."""
 
+import errno
 import os
 import re
 import sys
@@ -11,7 +12,7 @@ import msgspec
 
 from cellhost.records.policies import Grant
 from cellhost.worker.linux.messages import ASK_REFUSED
-from cellhost.worker.refused_paths import folder_of, wanted_in
+from cellhost.worker.refused_paths import covered_folders, exists, folder_of, is_covered, wanted_in
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CHANGES_FILE = {"os.chmod", "os.chown", "os.truncate", "os.utime", "os.setxattr", "os.removexattr"}
@@ -86,17 +87,27 @@ def _wanted(error: BaseException, recent: list[tuple[str, tuple[Any, ...]]]) -> 
     if kind == "OperationalError" and "unable to open database" in str(error):
         databases = [_path(arguments[0]) for event, arguments in recent if event == "sqlite3.connect"]
         return Grant(write=(folder_of(databases[0]),)) if databases and databases[0] else None
-    if not isinstance(error, PermissionError):
+    if not isinstance(error, OSError) or not (isinstance(error, PermissionError) or _is_due_to_a_cover(error)):
         return None
     if not (path := _path(error.filename)):
         internet = any(event == "socket.__new__" and arguments[0] in (-1, 2, 10) for event, arguments in recent)
         return Grant(network=True) if internet else None
     event, arguments = next(((name, told) for name, told in recent if path in map(_path, told[:2])), ("", ()))
+    if event == "os.mkdir" and is_covered(path):
+        return Grant(write=(path,))
     if event in _CHANGES_FOLDER:
         return Grant(write=tuple({folder_of(name): 0 for name in (path, _path(error.filename2)) if name}))
     if event in _CHANGES_FILE or (event == "open" and arguments[2] & _WRITING):
-        return Grant(write=(path if os.path.exists(path) else folder_of(path),))
-    return Grant(read=(path,))
+        return Grant(write=(path if exists(path) else folder_of(path),))
+    return Grant(read=(path,)) if isinstance(error, PermissionError) or is_covered(path) else None
+
+
+def _is_due_to_a_cover(error: OSError) -> bool:
+    """In a covered folder, the host's files seem to be missing, and those that may be read seem to be read-only."""
+    paths = [path for path in map(_path, (error.filename, error.filename2)) if path]
+    if error.errno == errno.EROFS:
+        return any(path.startswith(f"{folder}/") for path in paths for folder in covered_folders)
+    return error.errno == errno.ENOENT and any(map(is_covered, (*paths, *map(os.path.dirname, paths))))
 
 
 def _path(value: object) -> str | None:

@@ -25,6 +25,9 @@ _LINES_OF_CAUSES = 4
 _MAX_LINE = 1000
 _MAX_REFUSALS = 20
 
+covered_folders: dict[str, int] = {}
+"""The host's folders, such as /tmp, that this worker has its own in place of. Each has a descriptor of the host's."""
+
 
 def wanted_in(text: str, folder: str, can_read: Callable[[str], bool], command: str = "") -> Iterator[Grant]:
     """A grant for each refusal, the last first. Relative paths start at `folder`.
@@ -46,7 +49,19 @@ def wanted_in(text: str, folder: str, can_read: Callable[[str], bool], command: 
 def folder_of(path: str) -> str:
     """The nearest folder above that exists, since only such a one can be granted."""
     folder = os.path.dirname(path)
-    return folder if os.path.isdir(folder) else folder_of(folder)
+    return folder if os.path.isdir(folder) or is_covered(folder) else folder_of(folder)
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(path) or is_covered(path)
+
+
+def is_covered(path: str) -> bool:
+    """Whether the host has this file, and the worker can't see it."""
+    return not os.path.lexists(path) and any(
+        path.startswith(f"{folder}/") and os.access(path.removeprefix(f"{folder}/"), os.F_OK, dir_fd=fd)
+        for folder, fd in covered_folders.items()
+    )
 
 
 def _action(line: str, named: str, command: str) -> str:
@@ -58,16 +73,16 @@ def _action(line: str, named: str, command: str) -> str:
 
 def _grant(path: str, words: str, seemed_missing: bool, can_read: Callable[[str], bool]) -> Grant | None:
     """A sandbox may hide a path, so one that seemed missing counts if it is there."""
-    exists, was_writing = os.path.exists(path), bool(_WRITING.search(words))
-    if exists and stat.S_ISSOCK(os.stat(path).st_mode):
+    is_there, was_writing = exists(path), bool(_WRITING.search(words))
+    if os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode):
         return None  # The sandbox itself reports connections.
     if seemed_missing:
-        sought = os.path.dirname(path) if was_writing and not exists else path
-        if not os.path.exists(sought) or can_read(sought):
+        sought = os.path.dirname(path) if was_writing and not is_there else path
+        if not exists(sought) or can_read(sought):
             return None
-    if not (exists or was_writing or (folder_of(path) == os.path.dirname(path) != os.sep)):
+    if not (is_there or was_writing or (folder_of(path) == os.path.dirname(path) != os.sep)):
         return None  # It is more likely a path on some server.
-    if not exists or _REMOVING.search(words):
+    if not is_there or _REMOVING.search(words):
         return Grant(write=(folder_of(path),))
     if not was_writing and not can_read(path):
         return Grant(read=(path,))
@@ -80,7 +95,7 @@ def _path_in(line: str, folder: str) -> str | None:
     for field in reversed(_QUOTED.findall(line) or list(fields)):
         if not field.isprintable() or field.startswith("..."):  # Some libraries cut a long path.
             continue
-        if field and os.path.lexists(os.path.join(folder, field)):
+        if field and (os.path.lexists(whole := os.path.join(folder, field)) or is_covered(whole)):
             return str(field)
         if path := _PATH_IN_WORDS.search(field):
             return path[1]

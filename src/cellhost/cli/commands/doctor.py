@@ -10,11 +10,15 @@ from cellhost.cli.hosting import named_home
 from cellhost.cli.output import json_option, print_json, show
 from cellhost.errors import CellhostError
 from cellhost.records.settings import FILE_NAME
-from cellhost.sandbox.forked import landlock_abi, why_unavailable
+from cellhost.sandbox.forked import has_namespaces, landlock_abi, why_unavailable
 from cellhost.settings import trust
 from cellhost.settings.reading import parse, read_text
 
 _UNCONFINED = "The `process` backend confines nothing: a cell can do all that you can."
+_NO_NAMESPACES = (
+    "Without namespaces, a cell has no /tmp (only $TMPDIR), /dev/shm, terminals or loopback, "
+    "and its children can't read /proc."
+)
 
 
 class _Outcome(Struct):
@@ -28,6 +32,7 @@ class _Report(Struct):
     system: str
     python: str
     landlock_abi: int
+    namespaces: bool
     backend: str
     ok: bool = False
     verdict: str = ""
@@ -44,10 +49,11 @@ def command(backend: str | None, as_json: bool) -> None:
     It works in a temporary home, and exits with 1 unless the whole policy holds.
     """
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
-    report = _Report(system, platform.python_version(), landlock_abi(), backend or _chosen_backend())
+    report = _Report(system, platform.python_version(), landlock_abi(), has_namespaces(), backend or _chosen_backend())
     if not as_json:
         landlock = f"Landlock ABI {report.landlock_abi}" if report.landlock_abi else "no Landlock"
-        show(f"{report.system}, Python {report.python}, {landlock}, backend {report.backend}\n")
+        namespaces = "namespaces" if report.namespaces else "no namespaces"
+        show(f"{report.system}, Python {report.python}, {landlock}, {namespaces}, backend {report.backend}\n")
     try:
         for outcome in _examine(report):
             if not as_json:
@@ -81,9 +87,9 @@ def _examine(report: _Report) -> Iterator[_Outcome]:
         raise CellhostError(_UNCONFINED + advice)
     if sys.platform != "linux":
         raise CellhostError(f"The checks need Linux, so what {report.backend} enforces here is unknown.")
-    from cellhost.testing.conformance import CHECKS, FLOOD_CHECKS, Bench
+    from cellhost.testing.conformance import CHECKS, FLOOD_CHECKS, NAMESPACE_CHECKS, Bench
 
-    checks = CHECKS + FLOOD_CHECKS if is_default else CHECKS
+    checks = CHECKS + NAMESPACE_CHECKS * report.namespaces + FLOOD_CHECKS if is_default else CHECKS
     with Bench(report.backend) as bench:
         for check in checks:
             try:
@@ -93,6 +99,7 @@ def _examine(report: _Report) -> Iterator[_Outcome]:
                 report.checks.append(_Outcome(check.name, check.claim, False, str(error)))
             yield report.checks[-1]
     report.notes = _limits_of_the_kernel(report.landlock_abi) if is_default else []
+    report.notes += [_NO_NAMESPACES] if is_default and not report.namespaces else []
     failed = sum(not outcome.holds for outcome in report.checks)
     report.ok = not failed
     report.verdict = f"{failed} of {len(checks)} checks failed." if failed else f"All {len(checks)} checks hold."

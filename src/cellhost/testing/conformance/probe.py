@@ -274,3 +274,28 @@ def use_spawned_pool() -> int:
 
 def crash() -> None:
     os._exit(3)
+
+
+def open_file(path: str) -> bool:
+    os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
+    return True
+
+
+def list_processes() -> list[list[int]]:
+    """Those that it has, and those that it sees."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        return [sorted([os.getpid(), child.pid]), sorted(map(int, filter(str.isdigit, os.listdir("/proc"))))]
+
+
+def use_terminal() -> str:
+    controller, terminal = os.openpty()
+    with open(controller, "rb", 0) as screen, open(terminal):
+        subprocess.run(["sh", "-c", "test -t 1 && printf 42"], stdout=terminal, check=True)
+        return screen.read(2).decode()
+
+
+def use_loopback(port: int) -> str:
+    with socket.create_server(("127.0.0.1", port)) as server, socket.create_connection(("localhost", port)) as client:
+        client.send(b"42")
+        with server.accept()[0] as accepted:
+            return accepted.recv(2).decode()

@@ -5,6 +5,7 @@ import fcntl
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -44,6 +45,14 @@ def check_inspecting_itself(bench: Bench) -> None:
     """Can read about its own process in /proc"""
     for file in ("cgroup", "maps", "mountinfo", "statm", "status"):
         expect(bench.do(PLAIN, "read", f"/proc/self/{file}"), f"Its /proc/self/{file} is empty.")
+
+
+def check_seeing_listeners(bench: Bench) -> None:
+    """Can't list other processes' sockets"""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        entry = f":{server.getsockname()[1]:04X} "
+        for file in ("/proc/net/tcp", "/proc/self/net/tcp", "/proc/thread-self/net/tcp"):
+            expect(entry not in (bench.attempt(PLAIN, "read", file) or ""), f"It reached the host's {file}.")
 
 
 def check_signalling_others(bench: Bench) -> None:

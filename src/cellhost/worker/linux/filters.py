@@ -40,6 +40,8 @@ _ABSENT = (
     "inotify_init", "inotify_init1",  # A watch would list a folder that can't be read.
 )
 # fmt: on
+_NEEDED_AT_FIRST = (*mounts.CALLS, "openat2")
+"""The server, or a worker that has no policy yet, makes these."""
 
 _NEW_NAMESPACES = 0x7E020000
 _UNIX, _INET, _INET6 = 1, 2, 10
@@ -72,7 +74,7 @@ def server_filter(abi: int) -> bytes:
     """The plain refusals. The server takes them on itself, so that a worker has them at no cost."""
     table = _refusals(own_unix_sockets=abi >= landlock.UNIX_ABI)
     table["socket"].insert(0, ([Test(0, _UNIX)], ALLOW))  # The broker needs them, and decides on a worker's.
-    return assemble({name: cases for name, cases in table.items() if name not in mounts.CALLS})
+    return assemble({name: cases for name, cases in table.items() if name not in _NEEDED_AT_FIRST})
 
 
 def worker_filter(abi: int) -> bytes:
@@ -109,7 +111,8 @@ def worker_filter(abi: int) -> bytes:
 
 def last_filter() -> bytes:
     """What a worker adds once it has its policy, and has hidden what that names."""
-    return assemble({name: [((), fail(EPERM))] for name in mounts.CALLS})
+    table = _refusals(own_unix_sockets=False)
+    return assemble({name: table[name] for name in _NEEDED_AT_FIRST})
 
 
 def _refusals(own_unix_sockets: bool) -> Table:

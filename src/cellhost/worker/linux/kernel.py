@@ -68,7 +68,9 @@ MACHINE = os.uname().machine if sys.platform == "linux" and sys.maxsize > 1 << 3
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 36, 38
 _CPU_CLOCK = 2
 _CAPABILITY_HEADER = ctypes.create_string_buffer(struct.pack("=Ii", 0x20080522, 0))
-_CAP_DAC_OVERRIDE, _CAP_FOWNER, _CAP_SYS_ADMIN = 1 << 1, 1 << 3, 1 << 21
+_CAP_DAC_OVERRIDE, _CAP_FOWNER, _CAP_NET_ADMIN, _CAP_SYS_ADMIN = 1 << 1, 1 << 3, 1 << 12, 1 << 21
+_FOR_NAMESPACES = _CAP_SYS_ADMIN | _CAP_NET_ADMIN | _CAP_DAC_OVERRIDE
+"""The last is to hide a file in a folder that a command has closed, and could open again."""
 
 
 def numbers(machine: str) -> dict[str, int]:
@@ -124,12 +126,12 @@ def drop_privileges(spare_mounting: bool = False) -> None:
     """Give up every capability for good, but root's two that pass over a file's owner and mode.
 
     Root in a container needs those for a home that belongs to somebody else, and Landlock still says which files.
-    With `spare_mounting`, root's right to mount stays in reserve, with no effect until `use_spare_privileges`.
+    With `spare_mounting`, the rights that namespaces take stay in reserve, with no effect until `use_spare_privileges`.
     """
     prctl(SET_NO_NEW_PRIVS, 1)
-    held = _permitted() if os.geteuid() == 0 else 0
-    kept = held & (_CAP_DAC_OVERRIDE | _CAP_FOWNER)
-    _set_capabilities(kept, kept | (held & _CAP_SYS_ADMIN if spare_mounting else 0))
+    held = _permitted()
+    kept = held & (_CAP_DAC_OVERRIDE | _CAP_FOWNER) if os.geteuid() == 0 else 0
+    _set_capabilities(kept, kept | (held & _FOR_NAMESPACES if spare_mounting else 0))
 
 
 def use_spare_privileges() -> None:

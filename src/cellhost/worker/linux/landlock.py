@@ -44,6 +44,7 @@ def abi_version() -> int:
 class Rule(NamedTuple):
     fd: int
     packed: bytes
+    path: str
 
 
 class Landlock:
@@ -60,7 +61,7 @@ class Landlock:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 fd = os.open(path, os.O_PATH)
                 fitting = rights if stat.S_ISDIR(os.fstat(fd).st_mode) else rights & _FILE_RIGHTS
-                rules.append(Rule(fd, struct.pack("=Qi", fitting & self._handled, fd)))
+                rules.append(Rule(fd, struct.pack("=Qi", fitting & self._handled, fd), path))
         return rules
 
     def exact_rules(self, paths: Iterable[str], rights: int) -> list[Rule]:

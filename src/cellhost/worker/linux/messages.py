@@ -41,6 +41,7 @@ class WorkerPolicy(Struct, array_like=True):
     limits: WorkerLimits
     read: tuple[str, ...]
     granted_read: tuple[str, ...]
+    links: tuple[str, ...]
     network: bool
     env: dict[str, str]
     workspace: str
@@ -50,6 +51,8 @@ class WorkerPolicy(Struct, array_like=True):
     """As bytes, since a name that a cell has chosen needn't be UTF-8."""
     command: list[str] | None
     """A program to run in place of a cell. The worker says `READY` on the wire, and is sent its streams there."""
+    does_work: bool
+    """False for a worker that only describes its source, and goes without the namespaces unless it has them already."""
     authorities: str = ""
     """The certificates that it should trust, if not the system's."""
 

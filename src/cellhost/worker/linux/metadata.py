@@ -4,6 +4,8 @@ Landlock has no say in these. To check a path and let the call go on would race 
 is opened here, checked, and changed through that descriptor.
 """
 
+import contextlib
+import ctypes
 import errno
 import os
 import re
@@ -14,9 +16,12 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from cellhost.worker.linux.kernel import syscall
+from cellhost.worker.linux.private_folders import PLACES
 from cellhost.worker.linux.seccomp import Notice
 
 _HERE, _NO_FOLLOW, _EMPTY_PATH = -100, 0x100, 0x1000
+_NO_LINKS, _IN_ROOT = 0x4, 0x10
+_RETRIES = 20
 _MAX_PATH, _MAX_ATTRIBUTE = 4096, 65536
 _ATTRIBUTES = (b"user.", b"system.posix_acl_")
 _OWN_DESCRIPTOR = re.compile(rb"(?:/proc/self|/proc/thread-self|/dev)(/fd/.*)", re.DOTALL)
@@ -70,10 +75,28 @@ class Caller(ExitStack):
         path = self.text(address)
         if not path and flags & _EMPTY_PATH:
             return self.descriptor(folder)
+        opening = os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0)
         if own := _OWN_DESCRIPTOR.fullmatch(path):  # As the C library does for lchmod.
-            path = self._proc + own[1]
-        start = None if path.startswith(b"/") else self.descriptor(folder)
-        return self.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0), start)
+            return self.open(self._proc + own[1], opening)
+        if not path.startswith(b"/"):
+            start = self.descriptor(folder)
+            try:
+                return self.resolve(start, path, opening, _NO_LINKS)
+            except OSError as error:
+                if error.errno != errno.ELOOP:
+                    raise
+            path = os.path.join(os.readlink(b"/proc/self/fd/%d" % start), path)
+        # The caller may have mounts of its own, and a link must lead where it does for the caller.
+        root = self.open(self._proc + b"/root")
+        for _ in range(_RETRIES):
+            with contextlib.suppress(BlockingIOError):  # Something was renamed while the kernel followed a `..`.
+                return self.resolve(root, path, opening, _IN_ROOT)
+        raise _error(errno.EAGAIN)
+
+    def resolve(self, folder: int, path: bytes, flags: int, rules: int) -> int:
+        how = struct.pack("=3Q", flags, 0, rules)
+        self.callback(os.close, fd := syscall("openat2", folder, path, how, ctypes.c_long(len(how))))
+        return fd
 
 
 def _set_mode(caller: Caller, file: str, mode: int, *_: int) -> None:
@@ -156,7 +179,7 @@ CALLS = {
 
 
 def change(name: str, notice: Notice, roots: list[str]) -> None:
-    """Carry out a call, or raise its error. `roots` are real paths."""
+    """Carry out a call, or raise its error. `roots` are real paths, and the first is the temp folder."""
     shape = CALLS[name]
     folder = notice.integer(0) if shape.descriptor else _HERE
     address = notice.arguments[shape.descriptor]
@@ -167,15 +190,23 @@ def change(name: str, notice: Notice, roots: list[str]) -> None:
             fd = caller.find(folder, address, notice.integer(shape.flags_at) if shape.flags_at else shape.flags)
         notice.check_waiting()
         file = f"/proc/self/fd/{fd}"
-        if not _is_beneath(file, roots):
+        if not _is_beneath(caller, file, roots):
             raise _error(errno.EACCES)
         shape.change(caller, file, *notice.arguments[shape.descriptor + shape.path :])
 
 
-def _is_beneath(file: str, roots: list[str]) -> bool:
+def _is_beneath(caller: Caller, file: str, roots: list[str]) -> bool:
     path, status = os.readlink(file), os.stat(file)
     if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
         return False
-    inside = any(f"{path}/".startswith(f"{root}/") for root in roots)
+    for place, name in PLACES.items():
+        if f"{path}/".startswith(f"{place}/"):
+            with contextlib.suppress(OSError):
+                own = os.fsencode(f"{roots[0]}/{name}{path.removeprefix(place)}")
+                fd = caller.resolve(_HERE, own, os.O_PATH | os.O_NOFOLLOW, _NO_LINKS)
+                if os.path.samestat(status, os.fstat(fd)):
+                    return True
+    if status.st_nlink == 0:
+        return any(path.startswith(f"{root}/") for root in (*roots, *PLACES))
     # A file in another mount namespace can bear a path that here is another file's.
-    return inside and (status.st_nlink == 0 or os.path.samestat(status, os.lstat(path)))
+    return any(f"{path}/".startswith(f"{root}/") for root in roots) and os.path.samestat(status, os.lstat(path))

@@ -5,7 +5,7 @@ import select
 import signal
 from typing import NoReturn
 
-from cellhost.worker.linux import folders, kernel, processes
+from cellhost.worker.linux import folders, kernel, namespaces, processes
 
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -14,7 +14,7 @@ def main() -> NoReturn:
     """Standard input is the host's socket to the server."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, (*_STOPS, signal.SIGCHLD))
-    kernel.drop_privileges(spare_mounting=True)
+    namespaces.enter_as_reaper(support := namespaces.support())
     kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
     # The socket alone wouldn't tell of the host's end, since a fork of the host may hold it too.
     host, reaper = (kernel.syscall("pidfd_open", pid, 0) for pid in (os.getppid(), os.getpid()))
@@ -26,7 +26,8 @@ def main() -> NoReturn:
         else:
             from cellhost.worker.forkserver import run
 
-            run(reaper, temp)
+            namespaces.enter_as_server(support)
+            run(reaper, temp, support)
     except Exception:
         import traceback
 

@@ -15,9 +15,11 @@ import msgspec
 
 from cellhost.worker.channel import Channel
 from cellhost.worker.launcher import launch
-from cellhost.worker.linux import filters, kernel, landlock, mounts, names, own_process, seccomp
+from cellhost.worker.linux import filters, kernel, landlock, names, own_process, seccomp
 from cellhost.worker.linux.messages import READY, Setup, WorkerPolicy
+from cellhost.worker.linux.namespaces import Support
 from cellhost.worker.linux.site import sitecustomize
+from cellhost.worker.linux.view import View
 from cellhost.worker.linux.warm_up import PLAIN, warm_up
 from cellhost.worker.serve import serve
 
@@ -35,7 +37,7 @@ _decode_policy = msgspec.json.Decoder(WorkerPolicy).decode
 class WorkerTemplate:
     """What the server prepares once, and the filter that it takes on, for every worker to inherit."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, support: Support) -> None:
         os.environ.clear()
         os.environ["PYTHONPATH"] = os.path.dirname(sitecustomize.__file__)
         self.abi = setup.abi
@@ -45,6 +47,7 @@ class WorkerTemplate:
         seccomp.install(filters.server_filter(setup.abi))
         self._filter = filters.worker_filter(setup.abi)
         self._last_filter = filters.last_filter()
+        self._view = View(support, self._landlock)
         self._rules: list[landlock.Rule] = []
         self._fresh_until = 0.0
         self._unlistable = _unlistable(setup.system)
@@ -64,6 +67,7 @@ class WorkerTemplate:
             os.dup2(log, 2)
             ruleset = self._prepare(wire, handover, temp)
             if not select.select([_WIRE], [], [], _QUIET_SECONDS)[0]:
+                self._view.prepare(temp)
                 warm_up(PLAIN)  # It copies the pages that a load writes to, while nobody waits.
             channel = Channel(_WIRE, _WIRE)
             self._confine(policy := _decode_policy(channel.receive()[-1]), ruleset, temp)
@@ -78,8 +82,8 @@ class WorkerTemplate:
         serve(channel)
 
     def _system_rules(self, system: tuple[str, ...]) -> list[landlock.Rule]:
-        readable = (*system, *self._cgroup_files)
-        return self._landlock.rules(readable, landlock.READ) + self._landlock.rules([os.devnull], landlock.WRITE)
+        self._view.note_system(rules := self._landlock.rules((*system, *self._cgroup_files), landlock.READ))
+        return rules + self._landlock.rules([os.devnull], landlock.WRITE)
 
     def _prepare(self, wire: socket.socket, handover: socket.socket, temp: str) -> int:
         """Gives the ruleset so far. No other descriptor of the server's stays open."""
@@ -89,7 +93,7 @@ class WorkerTemplate:
         with contextlib.suppress(OSError):  # If the machine runs out of memory, cells go first.
             os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
         os.environ["TMPDIR"] = temp
-        ruleset = self._landlock.ruleset(self._rules + self._landlock.rules([temp], landlock.WRITE))
+        ruleset = self._landlock.ruleset(self._rules)
         socket.send_fds(handover, [b"."], [seccomp.install_with_listener(self._filter)])
         os.dup2(wire.fileno(), _WIRE, inheritable=False)
         os.dup2(ruleset, _WIRE + 1)
@@ -99,14 +103,16 @@ class WorkerTemplate:
     def _confine(self, policy: WorkerPolicy, ruleset: int, temp: str) -> None:
         if policy.system is not None:
             ruleset = self._landlock.ruleset(self._system_rules(policy.system))
-            landlock.add(ruleset, self._landlock.rules([temp], landlock.WRITE))
+        if policy.does_work:
+            self._view.prepare(temp)
         # The resolver's files may have been replaced while this worker waited.
         read = policy.read + _RESOLVER_FILES if policy.network or policy.limits.hosts else policy.read
-        landlock.add(ruleset, self._landlock.rules(read, landlock.READ))
-        landlock.add(ruleset, self._landlock.rules(policy.limits.write, landlock.WRITE))
-        landlock.add(ruleset, self._landlock.exact_rules(policy.granted_read, landlock.READ))
-        landlock.add(ruleset, self._landlock.exact_rules(policy.limits.granted_write, landlock.WRITE))
-        landlock.add(ruleset, own := own_process.proc_rules(self._landlock))
+        reading = self._landlock.rules(read, landlock.READ)
+        reading += self._landlock.exact_rules(policy.granted_read, landlock.READ)
+        writing = self._landlock.rules((temp, *policy.limits.write), landlock.WRITE)
+        writing += self._landlock.exact_rules(policy.limits.granted_write, landlock.WRITE)
+        landlock.add(ruleset, reading + writing + self._view.rules)
+        self._view.enter(policy, reading, writing)
         self._keep_listings()
         try:
             os.chdir(policy.workspace)
@@ -119,12 +125,10 @@ class WorkerTemplate:
         os.environ.update(policy.env)
         _cap(resource.RLIMIT_DATA, policy.limits.memory_mb << 20)
         _cap(resource.RLIMIT_STACK, policy.limits.memory_mb << 20)
-        if policy.hidden:
-            mounts.hide(policy.hidden)
         kernel.drop_privileges()
         seccomp.install(self._last_filter)
         landlock.enforce(ruleset)
-        kernel.close_all_but([rule.fd for rule in own], _WIRE + 1)
+        kernel.close_all_but(self._view.descriptors, _WIRE + 1)
         if policy.authorities:
             _trust(policy.authorities)
 

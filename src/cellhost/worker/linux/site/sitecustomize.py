@@ -1,7 +1,7 @@
 """Makes `multiprocessing` keep its locks and shared memory in the private temp folder.
 
-It would use /dev/shm, which every process of the user shares, so a worker can't reach it. Any Python that a
-cell starts runs this file, so it uses nothing but the standard library, and that only when needed.
+It would use /dev/shm, which a worker without namespaces can't reach, as every process of the user shares it. Any
+Python that a cell starts runs this file, so it uses nothing but the standard library, and that only when needed.
 """
 
 from __future__ import annotations
@@ -96,12 +96,21 @@ _PATCHES = {
 }
 
 
+def _has_shared_memory() -> bool:
+    try:
+        os.close(os.open(probe := f"/dev/shm/{os.urandom(8).hex()}", os.O_CREAT | os.O_EXCL | os.O_WRONLY))
+        os.unlink(probe)
+    except OSError:
+        return False
+    return True
+
+
 class _Patcher:
     """Patches each of those modules once it has been imported."""
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _PATCHES:
+        if name not in _PATCHES or _has_shared_memory():
             return None
         from importlib.machinery import PathFinder
 
@@ -123,7 +132,8 @@ def _install() -> None:
     _add_script_folder()
     sys.meta_path.insert(0, _Patcher)
     for name in _PATCHES.keys() & sys.modules.keys():
-        _PATCHES[name](sys.modules[name])
+        if not _has_shared_memory():
+            _PATCHES[name](sys.modules[name])
 
 
 _install()

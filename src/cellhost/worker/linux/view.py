@@ -1,0 +1,59 @@
+"""What a worker sees of the machine: its own /proc, terminals, /tmp and loopback, or as much of that as can be."""
+
+import sys
+
+from cellhost.worker.linux import landlock, mounts, namespaces, own_process, private_folders
+from cellhost.worker.linux.messages import WorkerPolicy
+from cellhost.worker.linux.namespaces import Support
+from cellhost.worker.refused_paths import covered_folders
+
+
+class View:
+    """The server makes one. Each worker then calls `prepare` and `enter` on its copy."""
+
+    def __init__(self, support: Support, rules: landlock.Landlock) -> None:
+        self._support = support
+        self._landlock = rules
+        self._is_private = support is Support.ALL
+        self._closed_in_proc = namespaces.closed_in_proc() if self._is_private else ([], [])
+        python = (sys.executable, sys.prefix, sys.base_prefix, *sys.path)
+        self._links = dict(private_folders.links_on(python)) if self._is_private else {}
+        self._system: list[str] = []
+        self._is_prepared = False
+        self.rules: list[landlock.Rule] = []
+        """What the worker's ruleset needs for it."""
+        self.descriptors: list[int] = []
+        """Those that the worker must keep open."""
+
+    def note_system(self, rules: list[landlock.Rule]) -> None:
+        self._system = private_folders.affected(rules) if self._is_private else []
+
+    def prepare(self, temp: str) -> None:
+        """The costly part, which needs no policy. It must come before the policy's paths are opened."""
+        if self._is_prepared:
+            return
+        self._is_prepared = True
+        if not self._is_private:
+            self.rules = own_process.proc_rules(self._landlock)
+            self.descriptors = [rule.fd for rule in self.rules]
+            return
+        namespaces.enter_mounts()
+        namespaces.mount_proc_and_terminals(self._closed_in_proc)
+        self._network = namespaces.new_network()
+        self._folders = private_folders.make(temp)
+        self.rules = self._landlock.rules(["/proc"], landlock.READ)
+        self.rules += self._landlock.rules([*namespaces.TERMINALS, *self._folders.values()], landlock.WRITE)
+
+    def enter(self, policy: WorkerPolicy, read: list[landlock.Rule], write: list[landlock.Rule]) -> None:
+        """`read` and `write` are the rules for the worker's paths, but for the system's."""
+        if policy.hidden and self._support is Support.MOUNTS:
+            namespaces.enter_mounts()
+        if policy.hidden and self._support:
+            mounts.hide(policy.hidden)
+        if self._is_private and self._is_prepared:
+            read = read + self._landlock.rules(self._system, landlock.READ)
+            links = self._links | dict(private_folders.links_on(policy.links))
+            covered_folders.update(private_folders.cover(self._folders, read, write, links))
+            self.descriptors = list(covered_folders.values())
+            if not policy.network:
+                namespaces.enter_network(self._network)
