@@ -180,6 +180,13 @@ def test_a_program_is_held_to_the_same_rules(home, port):
     assert host.call("shell", {"command": "run", "cmd": [sys.executable, "-c", code]})["output"].strip() == "hi"
 
 
+def test_shell_asks_for_the_host_and_runs_the_command_again(home, port):
+    asked, code = [], f"{ECHO}\nprint(echo(('db.internal', {port})))"
+    host = home.host(approve=lambda approval: asked.append(approval.remedy) or True)
+    assert host.call("shell", {"command": "run", "cmd": [sys.executable, "-c", code]})["output"].strip() == "hi"
+    assert [f"cellhost grant shell --host db.internal:{port} " in remedy for remedy in asked] == [True]
+
+
 def test_hosts_work_where_containers_forbid_namespaces_and_taking_descriptors(home, port):
     home.cell("runner", RUNNER)
     call = ["call", "runner", f"code={ECHO}\nvalue = echo(('localhost', {port}))", "--host", f"localhost:{port}"]

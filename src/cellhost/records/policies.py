@@ -44,6 +44,9 @@ class Grant(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             if (amount := getattr(self, key)) is not None and not 0 < amount <= most:
                 raise ValueError(f"A grant's {key} must be above 0 and at most {most:,.0f}, not {amount}.")
 
+    def __hash__(self) -> int:
+        return hash((self.network, self.env, self.read, self.write, self.hosts, self.sockets, frozenset(self.secrets)))
+
     @property
     def all_hosts(self) -> tuple[str, ...]:
         """`hosts`, and those that `secrets` imply."""
