@@ -14,7 +14,7 @@ import pytest
 from cellhost import CellhostError, CommandSandbox, Grant, Source, hookimpl
 from cellhost.settings.reading import parse
 from cellhost.settings.widening import widening_keys
-from support.confine import RUNNER, Abi3, run, under_filter
+from support.confine import RUNNER, WITHOUT_NAMESPACES, Abi3, run, under_filter
 from support.network import Echo, TcpServer, flags_in, serving
 
 ECHO = """
@@ -138,8 +138,10 @@ def test_the_approver_is_asked_for_the_host_alone(home, port):
 
 
 def test_a_refusal_that_was_caught_is_not_blamed_for_another_fault(home, port):
-    code = f"{ECHO}\ntry: echo(('db.internal', {port}))\nexcept OSError: pass\nint('x')"
-    assert host_with(home).call("runner", {"code": code})["error_type"] == "exception"
+    host, caught = host_with(home), f"{ECHO}\ntry: echo(('db.internal', {port}))\nexcept OSError: pass\n"
+    assert host.call("runner", {"code": caught + "int('x')"})["error_type"] == "exception"
+    assert host.call("runner", {"code": caught}) == {"value": None}
+    assert host.call("runner", {"code": "raise ConnectionError"})["error_type"] == "exception"
 
 
 @pytest.mark.parametrize("plugins", [[], [Abi3]], ids=["newest", "older"])
@@ -187,11 +189,11 @@ def test_shell_asks_for_the_host_and_runs_the_command_again(home, port):
     assert [f"cellhost grant shell --host db.internal:{port} " in remedy for remedy in asked] == [True]
 
 
-def test_hosts_work_where_containers_forbid_namespaces_and_taking_descriptors(home, port):
-    home.cell("runner", RUNNER)
-    call = ["call", "runner", f"code={ECHO}\nvalue = echo(('localhost', {port}))", "--host", f"localhost:{port}"]
-    finished = under_filter(["unshare", "setns", "mount", "pidfd_getfd"], "-m", "cellhost", "--home", home.path, *call)
-    assert '"hi"' in finished.stdout, finished
+def test_all_this_holds_where_containers_forbid_namespaces_and_taking_descriptors(tmp_path):
+    chosen = "newest or shut or looked_up or over_tcp or nowhere_else or shell_asks"
+    tests = [__file__, "-q", "-k", chosen, "-p", "no:cacheprovider", "--basetemp", tmp_path]
+    finished = under_filter([*WITHOUT_NAMESPACES, "pidfd_getfd"], "-m", "pytest", *tests)
+    assert finished.returncode == 0, finished.stdout
 
 
 def test_a_backend_that_cannot_enforce_them_fails_closed(home):

@@ -29,7 +29,8 @@ class Explainer:
         top_package = os.sep + boot.module.partition(".")[0]
         self._marks = (boot.root + os.sep,) if boot.files else (top_package + os.sep, f"{top_package}.py")
 
-    def failure(self, error: BaseException) -> Failure:
+    def failure(self, error: BaseException, started: float) -> Failure:
+        """`started` is when the command did, by `time.monotonic`."""
         if isinstance(error, CallError):
             kind: Any = error.error_type if error.error_type in _COMMAND_ERRORS else "exception"
             try:
@@ -39,7 +40,7 @@ class Explainer:
             return Failure(kind, str(error), details=details)
         if isinstance(error, CellhostError):
             return Failure("exception", str(error))
-        wanted = self._wanted(error)
+        wanted = self._wanted(error, started)
         frames = self._own(traceback.extract_tb(error.__traceback__))
         return Failure("exception", self._message(error), "".join(traceback.format_list(frames)), wanted)
 
@@ -55,8 +56,8 @@ class Explainer:
             message = f"{self._place(frames[-1].filename, frames[-1].lineno)}: {message}"
         return Problem(stage, message)
 
-    def _wanted(self, error: BaseException) -> Grant | None:
-        return self._refusals.wanted(error) if self._refusals else None
+    def _wanted(self, error: BaseException, since: float = 0) -> Grant | None:
+        return self._refusals.wanted(error, since) if self._refusals else None
 
     def _own(self, stack: list[FrameSummary]) -> list[FrameSummary]:
         return [frame for frame in stack if any(mark in frame.filename for mark in self._marks)][-_MAX_FRAMES:]

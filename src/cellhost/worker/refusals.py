@@ -32,9 +32,9 @@ class Refusals:
         self._recent: list[tuple[str, tuple[Any, ...]]] = []
         sys.addaudithook(self._note)
 
-    def wanted(self, error: BaseException) -> Grant | None:
+    def wanted(self, error: BaseException, since: float) -> Grant | None:
         recent, self._recent = self._recent, []
-        causes, connections = list(_causes(error)), _refused_connections()
+        causes, connections = list(_causes(error)), _refused_connections(since)
         wanted = next(filter(None, (_wanted(cause, recent[::-1]) for cause in causes)), None)
         if connections and (not wanted or wanted.network) and any(map(_may_be_about_connecting, causes)):
             return connections
@@ -46,15 +46,16 @@ class Refusals:
             del self._recent[:-_REMEMBERED]
 
 
-def _refused_connections() -> Grant | None:
+def _refused_connections(since: float) -> Grant | None:
     """The broker hears every connection, also those of native libraries and child processes. Elsewhere this fails."""
     if not (kernel := sys.modules.get("cellhost.worker.linux.kernel")):
         return None
     import ctypes
 
     answer = ctypes.create_string_buffer(1 << 15)
+    microseconds, size = ctypes.c_long(int(since * 1e6)), ctypes.byref(ctypes.c_int(len(answer)))
     try:
-        kernel.syscall("getsockopt", -1, ASK_REFUSED, 0, answer, ctypes.byref(ctypes.c_int(len(answer))))
+        kernel.syscall("getsockopt", -1, ASK_REFUSED, microseconds, answer, size)
     except OSError:
         return None
     wanted: Grant | None = msgspec.json.decode(answer.value, type=Grant | None)

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
+from time import monotonic
 from types import ModuleType
 from typing import Any
 
@@ -63,7 +64,7 @@ class Runtime:
 
     def run(self, request: Request, current: Running) -> bytes | Failure:
         """Run a command, and give its result as the JSON of an object."""
-        limits = self._boot.limits
+        limits, started = self._boot.limits, monotonic()
         token, limits_token = running.set(current), limits_in_force.set(limits)
         try:
             commands = self._commands.get(request.key, {})
@@ -75,7 +76,7 @@ class Runtime:
             # A command that awaits a task which it has cancelled is at fault like any other.
             if not isinstance(error, Exception) and type(error).__name__ != "CancelledError":
                 raise
-            return self.explainer.failure(error)
+            return self.explainer.failure(error, started)
         finally:
             running.reset(token)
             limits_in_force.reset(limits_token)

@@ -10,7 +10,10 @@ INTERRUPT = b"!"
 """On the control socket: have the worker say where it is, and die."""
 READY = b"."
 ASK_REFUSED = 0x63656C6C
-"""As the level of `getsockopt`: have the broker give the `Grant` for the connections that it has refused."""
+"""As the level of `getsockopt`: have the broker give the `Grant` for the connections that it has refused.
+
+In place of an option stands the time since when, in microseconds of `time.monotonic`.
+"""
 SAFE_PATH = "cellhost"
 """As PYTHONSAFEPATH: leave the current folder off the import path, but not the folder of a script."""
 

@@ -16,6 +16,7 @@ import struct
 import sys
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from time import monotonic
 from typing import Any, NamedTuple
 
 import msgspec
@@ -66,7 +67,7 @@ class Sockets:
         self._stand_ins: dict[int, _StandIn] = {}
         self._queries: dict[socket.socket, bytes] = {}
         self._bound: dict[str, None] = {}
-        self._refused: dict[object, Grant] = {}
+        self._refused: dict[object, tuple[float, Grant]] = {}
         self.allow(_NO_RIGHTS, [])
 
     def allow(self, limits: WorkerLimits, proxy: list[int]) -> None:
@@ -84,10 +85,10 @@ class Sockets:
             if end:
                 self._drop(end)
 
-    def take_refused(self) -> Grant | None:
+    def take_refused(self, since: float = 0) -> Grant | None:
         """What would have allowed the latest connections that were refused. Each is told once."""
         self._hear_proxy()
-        grants, self._refused = list(self._refused.values()), {}
+        grants, self._refused = [grant for at, grant in self._refused.values() if at >= since], {}
         hosts = dict.fromkeys(host for grant in grants for host in grant.hosts)
         sockets = dict.fromkeys(path for grant in grants for path in grant.sockets)
         return Grant(hosts=tuple(hosts), sockets=tuple(sockets)) if hosts or sockets else _NETWORK if grants else None
@@ -97,7 +98,7 @@ class Sockets:
         if name == "socket":
             return self._open(notice)
         if name == "getsockopt" and notice.integer(1) == ASK_REFUSED:
-            return _give(notice, 3, msgspec.json.encode(self.take_refused()))
+            return _give(notice, 3, msgspec.json.encode(self.take_refused(notice.arguments[2] / 1e6)))
         try:
             inode = os.stat(_path_of(notice)).st_ino
         except FileNotFoundError:
@@ -276,7 +277,7 @@ class Sockets:
         return inode
 
     def _refuse(self, key: object, wanted: Grant) -> int:
-        _keep(self._refused, key, wanted, _MAX_REFUSALS)
+        _keep(self._refused, key, (monotonic(), wanted), _MAX_REFUSALS)
         return errno.EACCES
 
 
