@@ -2,12 +2,16 @@
 
 import os
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from support import Home
+from cellhost.records.sources import Source
+from cellhost.sandbox.forked import ForkServer
+from cellhost.worker.linux.messages import SPARES
+from support import Home, wait_until
 from support.confine import RUNNER, run
 
 pytestmark = pytest.mark.usefixtures("namespaces")
@@ -85,6 +89,28 @@ def test_a_grant_works_by_the_name_that_it_was_given(home, place):
     home.settings(f"sandbox: {{grants: {{runner: {{write: [{place}/link]}}}}}}")
     run(home.host(), f"open('{place}/link/new', 'w')")
     assert (place / "real/new").exists()
+
+
+def test_a_readable_folder_that_holds_the_temp_folder_leaves_it_writable(home, place, monkeypatch):
+    (place / "around/temp").mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(place / "around/temp"))
+    home.settings(f"sandbox: {{grants: {{runner: {{read: [{place}/around]}}}}}}")
+    files = f"os.environ['TMPDIR'] + '/new', '/tmp/new', '{place}/around/new'"
+    assert run(home.host(), f"value = [error_of(open, file, 'w') for file in ({files})]") == [None, None, "EROFS"]
+
+
+def test_a_spare_forgets_system_paths_that_its_policy_lacks(home, place, monkeypatch):
+    (place / "file").write_text("shown")
+    source = Source(name="program", origin="program")
+    with closing(home.host().open_sandbox(source)) as sandbox, ExitStack() as exits:
+        exits.callback((server := ForkServer()).cellhost_close)
+        monkeypatch.setattr(tempfile, "tempdir", str(place))
+        usual, printed = sandbox._policy, []
+        for policy in (replace(usual, system=(*usual.system, str(place / "file"))), usual):
+            with server.cellhost_open_sandbox(source, policy).start_program(["cat", f"{place}/file"]) as program:
+                printed.append(program.stdout.readall())
+            wait_until(lambda: len(list(place.glob("cellhost-*/*/.tmp"))) >= SPARES)
+    assert printed == [b"shown", b""]
 
 
 def test_a_package_is_found_through_a_link(home, place, monkeypatch):

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 
 from cellhost.worker.linux.kernel import syscall
 
-CALLS = ("unshare", "setns", "mount", "mount_setattr", "move_mount", "open_tree")
+CALLS = ("unshare", "setns", "mount", "mount_setattr", "move_mount", "open_tree", "umount2")
 """The system calls that namespaces and mounts take, which a worker gives up only once it has its policy."""
 
 READ_ONLY, NO_SET_ID, NO_DEVICES, NO_PROGRAMS, BIND, RECURSIVE_SLAVE = 0x1, 0x2, 0x4, 0x8, 0x1000, 0x4000 | 0x80000
 _HERE, _CLONE, _EMPTY_PATH, _RECURSIVE, _FROM_DESCRIPTOR = -100, 1, 0x1000, 0x8000, 0x4
-_TO_DESCRIPTOR = 0x40
+_TO_DESCRIPTOR, _DETACH = 0x40, 0x2
 _READ_ONLY_NO_DEVICES = struct.pack("=4Q", READ_ONLY | NO_DEVICES, 0, 0, 0)
 
 
@@ -30,6 +30,10 @@ def clone(fd: int) -> int:
 
 def attach(tree: int, target: str) -> None:
     syscall("move_mount", tree, b"", _HERE, os.fsencode(target), _FROM_DESCRIPTOR)
+
+
+def detach(target: str) -> None:
+    syscall("umount2", os.fsencode(target), _DETACH)
 
 
 def make_read_only(tree: int, recursive: bool = True) -> None:

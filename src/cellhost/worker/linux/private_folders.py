@@ -3,6 +3,7 @@
 Landlock opens all that lies beneath a folder, mounts included, so there it is the mounts that are read-only.
 """
 
+import contextlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -17,17 +18,9 @@ _PREFIXES = tuple(f"{place}/" for place in PLACES)
 _UNLISTABLE = 0o311
 
 
-def make(temp: str) -> dict[str, str]:
-    """The folder for each place that this machine has."""
-    folders = {place: f"{temp}/{name}" for place, name in PLACES.items() if os.path.isdir(place)}
-    for folder in folders.values():
-        os.mkdir(folder, 0o700)
-    return folders
-
-
 def affected(rules: Iterable[Rule]) -> list[str]:
-    """The paths of the rules that `cover` must be told of."""
-    return [rule.path for rule in rules if any(_overlap(path) for path in (rule.path, _real(rule)))]
+    """The paths of the rules that a `PrivateFolder` must be told of."""
+    return [rule.path for rule in rules if any(_overlap(path) for path in (rule.path, real_path(rule)))]
 
 
 def links_on(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -40,55 +33,77 @@ def links_on(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
                 yield from links_on([os.path.join(folder, target)])
 
 
-def cover(folders: dict[str, str], read: list[Rule], write: list[Rule], links: dict[str, str]) -> dict[str, int]:
-    """Gives a descriptor of each of the host's folders that is now covered. One that was granted whole isn't."""
-    given = {_real(rule): (rule, writable) for rules, writable in ((read, False), (write, True)) for rule in rules}
-    links = links | dict(links_on(rule.path for real, (rule, _) in given.items() if rule.path != real))
-    folders = {place: own for place, own in folders.items() if not any(_holds(path, place) for path in given)}
-    places = tuple(f"{place}/" for place in folders)
-    covered = {place: os.open(place, os.O_PATH) for place in folders}
-    # All is cloned first, since the temp folder may itself lie in a place.
-    own = {place: mounts.clone(os.open(folder, os.O_PATH)) for place, folder in folders.items()}
-    trees: dict[str, int] = {}
-    for path in sorted(path for path in given if path.startswith(places)):
-        rule, writable = given[path]
-        if not any(given[above][1] >= writable for above in _above(path) if above in trees):
-            trees[path] = mounts.clone(rule.fd)
-            if not writable:
-                mounts.make_read_only(trees[path])
-    for place, tree in own.items():
-        mounts.attach(tree, place)
-    _lay_out(trees, {path: target for path, target in links.items() if path.startswith(places)})
-    return covered
+class PrivateFolder:
+    """It is laid out inside the temp folder, as far as can be ahead of time, and then moved over its place."""
+
+    def __init__(self, place: str, folder: str) -> None:
+        self.place = place
+        self._folder = folder
+        self._shown: dict[str, bool] = {}
+        """Whether each is writable."""
+        self._way: set[str] = set()
+        self._tops: list[int] = []
+        self._is_granted_whole = False
+        mounts.mount(folder, folder, mounts.BIND)
+
+    def show(self, path: str, fd: int, writable: bool) -> None:
+        """`path` is the real path of `fd`. A folder must come before what it holds."""
+        self._is_granted_whole |= _holds(path, self.place)
+        if not path.startswith(f"{self.place}/"):
+            return
+        around = [self._shown[folder] for folder in (path, *_above(path)) if folder in self._shown]
+        if around and any(around) >= writable:
+            return
+        tree = mounts.clone(fd)
+        if not writable:
+            mounts.make_read_only(tree)
+        if not around:
+            self._make_way(path)
+            with contextlib.suppress(FileExistsError):
+                (os.mkdir if stat.S_ISDIR(os.fstat(fd).st_mode) else os.mknod)(self._inside(path))
+        mounts.attach(tree, self._inside(path))
+        os.close(tree)
+        if path in self._way:
+            self._shown = {shown: how for shown, how in self._shown.items() if not _holds(path, shown)}
+        self._shown[path] = writable
+
+    def link(self, path: str, target: str) -> None:
+        if path.startswith(f"{self.place}/") and self._shown.keys().isdisjoint(_above(path)):
+            self._make_way(path)
+            with contextlib.suppress(FileExistsError):
+                os.symlink(target, self._inside(path))
+
+    def discard(self) -> None:
+        mounts.detach(self._folder)
+
+    def cover(self) -> int | None:
+        """Gives a descriptor of the host's folder. None if that stays, because the worker was given all of it."""
+        if self._is_granted_whole:
+            self.discard()
+            return None
+        for top in self._tops:
+            mounts.make_read_only(top, recursive=False)
+        hosts = os.open(self.place, os.O_PATH)
+        mounts.attach(os.open(self._folder, os.O_PATH), self.place)
+        return hosts
+
+    def _make_way(self, path: str) -> None:
+        """These folders end up read-only, so that a write which was meant for the host's fails, and isn't lost."""
+        if (folder := os.path.dirname(path)) == self.place or folder in self._way:
+            return
+        self._make_way(folder)
+        self._way.add(folder)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(inside := self._inside(folder), _UNLISTABLE)
+        if os.path.dirname(folder) == self.place:
+            mounts.mount("tmpfs", inside, mounts.NO_SET_ID, f"mode={_UNLISTABLE:o}")
+            self._tops.append(os.open(inside, os.O_PATH))
+
+    def _inside(self, path: str) -> str:
+        return self._folder + path.removeprefix(self.place)
 
 
-def _lay_out(trees: dict[str, int], links: dict[str, str]) -> None:
-    """The folders on the way are read-only, so that a write which was meant for the host's fails, and isn't lost."""
-    made: set[str] = set()
-    tops = []
-    for path in (*trees, *links):
-        way = [folder for folder in _above(path) if folder.startswith(_PREFIXES)]
-        if not any(folder in trees for folder in way):
-            for folder in reversed(way):
-                if folder not in made:
-                    made.add(folder)
-                    os.mkdir(folder, _UNLISTABLE)
-                    if folder == way[-1]:
-                        mounts.mount("tmpfs", folder, mounts.NO_SET_ID, f"mode={_UNLISTABLE:o}")
-                        tops.append(os.open(folder, os.O_PATH))
-            if path in links:
-                os.symlink(links[path], path)
-            elif stat.S_ISDIR(os.fstat(trees[path]).st_mode):
-                os.mkdir(path)
-            else:
-                os.mknod(path)
-        if path in trees:
-            mounts.attach(trees[path], path)
-    for top in tops:
-        mounts.make_read_only(top, recursive=False)
-
-
-def _real(rule: Rule) -> str:
+def real_path(rule: Rule) -> str:
     return os.readlink(f"/proc/self/fd/{rule.fd}")
 
 
