@@ -16,6 +16,7 @@ from cellhost.pool.pacing import is_overloaded
 from cellhost.pool.runners import WorkerGroup
 from cellhost.pool.supervisor import Supervisor
 from cellhost.records.policies import Grant, Policy
+from cellhost.records.remedies import Remedy
 from cellhost.records.scopes import Scope
 from cellhost.records.sources import CellInfo, LoadError, Source
 from cellhost.records.specs import CellSpec, Description, Problem, Stage
@@ -24,7 +25,6 @@ from cellhost.registry.descriptions import Described, Descriptions
 from cellhost.registry.snapshot import Tool
 from cellhost.sandbox.base import Sandbox
 from cellhost.sandbox.in_host import InHostSandbox
-from cellhost.sandbox.policy import Remedy
 from cellhost.settings.grants import as_declared
 from cellhost.settings.live import LiveSettings
 from cellhost.settings.secrets import credential_secrets
