@@ -82,8 +82,12 @@ def _response(message: Message) -> ModelResponse:
         return ModelResponse([TextPart(message.text), *calls] if message.text.strip() else calls)
     for part, call in zip(kept.tool_calls, message.calls, strict=True):  # The loop may have repaired them.
         part.tool_name, part.args, part.tool_call_id = call.name, call.arguments, call.id
-    # Anthropic sends blank text, and refuses it back.
-    return replace(kept, parts=[part for part in kept.parts if not isinstance(part, TextPart) or part.content.strip()])
+    return replace(kept, parts=[part for part in kept.parts if not _is_blank(part)])
+
+
+def _is_blank(part: object) -> bool:
+    """Anthropic sends blank text, and refuses it back. Gemini's may carry a signature, which must go back."""
+    return isinstance(part, TextPart) and not part.content.strip() and not part.provider_details
 
 
 def _request_part(message: Message, tool_names: Mapping[str, str]) -> ModelRequestPart:
