@@ -102,7 +102,10 @@ class _RequestLoop:
         sys.path[:0] = self._boot.search_path
         sys.dont_write_bytecode = True
         sys.stdout, sys.stderr = (_text_stream(1), _text_stream(2))
-        faulthandler.enable(all_threads=False)
+        if sys.version_info >= (3, 14):  # A C stack would push the cell's last words out of the error.
+            faulthandler.enable(all_threads=False, c_stack=False)
+        else:
+            faulthandler.enable(all_threads=False)
         if sys.platform != "win32":
             faulthandler.register(signal.SIGVTALRM, all_threads=False, chain=True)  # The host's "where are you?"
             os.register_at_fork(after_in_child=self._drop_wire)
