@@ -122,7 +122,7 @@ def test_a_strangers_clone_widens_nothing(repository, worktree, tmp_path, forger
 
     with Host(workspace=clone, watch=False) as host:
         assert ("planted" in host.cells(), "OPENAI_BASE_URL" in host.settings.variables) == (False, False)
-        assert "Permission denied" in run(host, f"cat {repository}/.git/HEAD")["stderr"]
+        assert run(host, f"cat {repository}/.git/HEAD")["error_type"] == "denied"
         assert host.policy(Source(name="x", origin="x", kind="job")).git_dir is None
 
 
@@ -131,7 +131,7 @@ def test_a_worktree_opens_no_way_to_run_programs_outside(repository, worktree):
     common = repository / ".git"
     with Host(workspace=worktree, watch=False) as host:
         for cmd in (f"touch {common}/hooks/pre-commit", f"echo >> {common}/config", f"cat {repository}/shop.py"):
-            assert "Permission denied" in run(host, cmd)["stderr"]
+            assert run(host, cmd)["error_type"] == "denied"
         assert run(host, "git config --worktree core.fsmonitor planted")["undone"]
         assert run(host, f"echo {common}/objects > {common}/worktrees/feature/commondir")["undone"]
         other = host.policy(Source(name="x", origin="x", kind="job"), Scope(user="someone"))

@@ -132,6 +132,8 @@ def test_the_hosts_own_environment_keeps_its_index_password(home, venv):
 
 
 def test_a_skills_scripts_run_and_its_keys_stay_private(home, user):
+    (user / ".agents/skills").mkdir(parents=True)
+    (user / ".agents/skills/shared").symlink_to(user / "project")
     skills = [home.path / "components/skills/own", user / ".agents/skills/shared", user / "elsewhere"]
     for skill in skills:
         write(skill / "SKILL.md", f"---\nname: {skill.name}\ndescription: Greets.\n---\nRun scripts/greet.py.")

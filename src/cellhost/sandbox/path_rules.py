@@ -107,7 +107,11 @@ class PathRules:
 
     def links(self, source: Source, grant: Grant) -> tuple[str, ...]:
         granted = (path for path in self._absolute(grant.read + grant.write) if os.path.realpath(path) != path)
-        return (*filter(os.path.islink, source.read), *granted)
+        if source.kind == "job":
+            own = [path for path in source.read if os.path.realpath(path) != path and self.is_beyond_cells(path)]
+        else:
+            own = list(filter(os.path.islink, source.read))
+        return (*own, *granted, *self.toolchains.links)
 
     def check_links(self, source: Source) -> None:
         """A stranger's link would let a cell read the user's files as its own."""

@@ -42,6 +42,8 @@ class Toolchains:
     def __init__(self, shut: Iterable[str]) -> None:
         self.env: dict[str, str] = {}
         """What the programs need to find their files, as a cell's HOME isn't the user's."""
+        self.links: list[str] = []
+        """Those on the way that lie in /tmp, and so must be made again for a cell with a /tmp of its own."""
         self._shut = tuple(f"{folder}/" for folder in shut)
         self._resolved: dict[str, str | None] = {"/": "/"}
         self._user = os.path.realpath(os.path.expanduser("~"))
@@ -161,6 +163,7 @@ class Toolchains:
             target = os.readlink(path)
         except OSError as error:
             return path if error.errno == errno.EINVAL else None
+        self.links += [path] if path.startswith("/tmp/") else []
         return self._real(os.path.join(folder, target))
 
 
