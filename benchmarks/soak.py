@@ -72,6 +72,13 @@ def parent_of(pid: int) -> int:
     return 0
 
 
+def own_id(pid: int) -> int:
+    """What a process takes its id to be. An ordinary user's workers are in a pid namespace."""
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_bytes().partition(b"NSpid:")[2].splitlines()[0].split()[-1])
+    return 0
+
+
 def is_ours(pid: int) -> bool:
     while pid and (pid := parent_of(pid)) != os.getpid():
         pass
@@ -238,7 +245,7 @@ class Soak:
 
     def kill_a_worker(self) -> None:
         """The descriptor pins the process first, so that only one of this script's own can be hit."""
-        pid = self.recent_pid
+        pid = next((pid for pid in descendants()[::-1] if own_id(pid) == self.recent_pid), self.recent_pid)
         with contextlib.suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as process:
             if is_ours(pid):
                 signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)

@@ -43,7 +43,7 @@ NOT_ABOUT_THE_KERNEL = {
         "environment",
         "ordinary_work",
     ),
-    *("memory", "crash", "stopping", "death_of_the_host", "inspecting_itself"),
+    *("memory", "crash", "stopping", "death_of_the_host", "inspecting_itself", "programs_inspecting_themselves"),
 }
 
 

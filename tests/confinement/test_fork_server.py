@@ -15,7 +15,7 @@ from cellhost.worker.linux import folders, processes
 from cellhost.worker.linux.messages import SPARES
 from cellhost.worker.linux.process_tree import MAX_PROCESSES
 from support import wait_until
-from support.confine import RUNNER, run
+from support.confine import RUNNER, outside, pids, run
 
 DAEMON = (
     "value = int(subprocess.check_output('sleep 60 >/dev/null 2>&1 & echo $!', shell=True, start_new_session=True))"
@@ -38,8 +38,8 @@ def host(home):
 
 @pytest.mark.parametrize("victim", ["server", "reaper"])
 def test_when_one_dies_the_call_fails_nothing_is_left_and_the_next_call_works(home, host, victim):
-    daemon = run(host, DAEMON)
-    worker, server, temp = run(host, "value = os.getpid(), os.getppid(), os.environ['TMPDIR']")
+    daemon = outside(run(host, DAEMON))
+    (worker, server), temp = pids(host), run(host, "value = os.environ['TMPDIR']")
     with ThreadPoolExecutor() as threads:
         call = threads.submit(host.call, "runner", {"code": "open('busy', 'w'); __import__('time').sleep(60)"})
         wait_until((home.path / "workspace/busy").exists)
@@ -47,11 +47,11 @@ def test_when_one_dies_the_call_fails_nothing_is_left_and_the_next_call_works(ho
         assert call.result()["error_type"] == "crashed"
         assert "fork server died" in call.result()["error"]
     wait_until(lambda: not any(map(is_running, (worker, server, daemon))) and not Path(temp).parent.exists())
-    assert run(host, "value = os.getppid()") != server
+    assert pids(host)[1] != server
 
 
 def test_dead_spares_are_passed_over(host):
-    worker, server = run(host, "value = os.getpid(), os.getppid()")
+    worker, server = pids(host)
 
     def children():
         return [pid for pid in processes.everyone() if parent(pid) == server]
@@ -60,21 +60,21 @@ def test_dead_spares_are_passed_over(host):
     for pid in children():
         os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not children())
-    assert run(host, "value = os.getpid()") != worker
+    assert pids(host)[0] != worker
 
 
 def test_workers_start_again_after_the_temp_folders_are_cleaned_away(host):
-    server, temp = run(host, "value = os.getppid(), os.environ['TMPDIR']")
+    server, temp = pids(host)[1], run(host, "value = os.environ['TMPDIR']")
     wait_until(lambda: len(os.listdir(Path(temp).parent)) == 1 + SPARES)
-    shutil.rmtree(Path(temp).parent)
+    wait_until(lambda: shutil.rmtree(Path(temp).parent, ignore_errors=True) or not Path(temp).parent.exists())
     for _ in range(1 + SPARES):
         host.call("runner", {"code": "import os; os._exit(1)"})
-    assert run(host, "import tempfile; tempfile.mkdtemp(); value = os.getppid()") != server
+    assert outside(run(host, "import tempfile; tempfile.mkdtemp(); value = os.getppid()")) != server
 
 
 def test_closing_leaves_no_process_and_no_folder(host):
-    daemon = run(host, DAEMON)
-    worker, server, temp = run(host, "value = os.getpid(), os.getppid(), os.environ['TMPDIR']")
+    daemon = outside(run(host, DAEMON))
+    (worker, server), temp = pids(host), run(host, "value = os.environ['TMPDIR']")
     reaper = parent(server)
     host.close()
     assert not any(map(is_running, (daemon, worker, server, reaper)))
@@ -94,7 +94,7 @@ sys.stdin.read()
 os._exit(0)
 """
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        worker = int(process.stdout.readline())
+        worker = outside(int(process.stdout.readline()))
         process.kill()
         wait_until(lambda: not is_running(worker))
 
@@ -103,7 +103,7 @@ def test_one_cells_end_spares_anothers_daemon(home):
     home.cell("runner", RUNNER)
     home.cell("other", RUNNER)
     host = home.host()
-    own, others = run(host, DAEMON), run(host, DAEMON, cell="other")
+    own, others = outside(run(host, DAEMON)), outside(run(host, DAEMON, cell="other"))
     host.call("runner", {"code": "import os; os._exit(1)"})
     wait_until(lambda: not is_running(own))
     assert is_running(others)
@@ -159,8 +159,8 @@ def test_a_granted_folder_that_becomes_a_link_opens_nothing_else(home, tmp_path_
 
 @pytest.mark.parametrize("right", ["read", "write"])
 def test_a_link_that_one_cell_can_change_steers_no_grant_of_another(home, tmp_path_factory, right):
-    shared, outside = map(tmp_path_factory.mktemp, ("shared", "outside"))
-    (shared / "reports").symlink_to(outside)
+    shared, target = map(tmp_path_factory.mktemp, ("shared", "outside"))
+    (shared / "reports").symlink_to(target)
     home.cell("runner", RUNNER)
     home.settings(f"sandbox: {{grants: {{other: {{write: [{shared}]}}, runner: {{{right}: [{shared}/reports]}}}}}}")
     host = home.host()
@@ -191,7 +191,7 @@ def test_a_fork_bomb_is_held_at_the_cap_while_other_cells_work(home):
         time.sleep(60); os._exit(0)
     value = worker
     """
-    worker = run(host, code)
+    worker = outside(run(host, code))
     wait_until((home.path / "workspace/refused").exists)
 
     def tree():
@@ -257,7 +257,7 @@ def test_no_secret_or_source_passes_through_the_server(home, monkeypatch):
     assert raw("fchmodat", -100, b".\\0" + secret * 200, 0o755) is None
     value = os.getpid(), os.getppid()
     """
-    worker, server = run(home.host(), code)
+    worker, server = pids(home.host(), code)
 
     def holds_secret(pid):
         with open(f"/proc/{pid}/mem", "rb", 0) as memory:
@@ -270,14 +270,14 @@ def test_no_secret_or_source_passes_through_the_server(home, monkeypatch):
 
 
 def test_new_packages_bring_a_new_server_and_the_old_one_drains(home, host, tmp_path, monkeypatch):
-    old = run(host, "value = os.getppid()")
+    old = pids(host)[1]
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "newcomer.py").write_text("NUMBER = 42")
     monkeypatch.syspath_prepend(tmp_path / "site")
     home.cell("other", RUNNER)
     host.reload()
     number, new = run(host, "import newcomer; value = newcomer.NUMBER, os.getppid()", cell="other")
-    assert (number, new != old) == (42, True)
+    assert (number, outside(new) != old) == (42, True)
     host.call("runner", {"code": "import os; os._exit(1)"})
     wait_until(lambda: not is_running(old))
 

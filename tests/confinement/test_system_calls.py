@@ -14,7 +14,7 @@ import pytest
 from cellhost.sandbox.forked import ForkServer, landlock_abi
 from cellhost.worker.linux import filters, kernel, landlock, seccomp, warm_up
 from cellhost.worker.linux.private_folders import PLACES
-from support.confine import REFUSED, RUNNER, run
+from support.confine import REFUSED, RUNNER, pids, run
 
 
 @pytest.mark.parametrize(
@@ -50,19 +50,19 @@ def test_a_call_gives(host, code, error):
 def test_a_worker_holds_no_descriptor_but_its_own(home):
     home.cell("runner", RUNNER)
     host = home.host()
-    links = [os.readlink(entry.path) for entry in os.scandir(f"/proc/{run(host, 'value = os.getpid()')}/fd")]
+    links = [os.readlink(entry.path) for entry in os.scandir(f"/proc/{pids(host)[0]}/fd")]
     links = [link for link in links if not link.startswith("/proc/") and link not in PLACES]  # These only name a file.
     assert sorted(link.partition(":")[0] for link in links) == ["/dev/null", "pipe", "pipe", "socket"]
 
 
 def test_a_worker_and_its_children_have_no_privilege_beyond_file_modes(host):
-    pids = run(host, "value = [os.getpid(), subprocess.Popen(['sleep', '5']).pid]")
-    for pid in pids:
+    own = pids(host, "value = [os.getpid(), subprocess.Popen(['sleep', '5']).pid]")
+    for pid in own:
         with open(f"/proc/{pid}/status") as status:
             fields = dict(line.split(":", 1) for line in status)
         assert int(fields["CapPrm"], 16) & ~0b1010 == 0
         assert int(fields["NoNewPrivs"]) == 1
-    run(host, f"os.kill({pids[1]}, 9)")
+    os.kill(own[1], 9)
 
 
 def test_metadata_calls_work_in_all_their_forms(host):

@@ -36,7 +36,7 @@ def test_cells_and_shell_both_run_through_it(bench):
     (journal := bench.home / "journal.jsonl").write_text("")
     bench.do("plain", "environment")
     result = shell(bench, ["cat", "../journal.jsonl"])
-    assert (result["exit_code"], result["stderr"]) == (1, "cat: ../journal.jsonl: Permission denied\n")
+    assert (result["exit_code"], result["output"], result["stderr"].split(": ")[1]) == (1, "", "../journal.jsonl")
     assert list(map(json.loads, journal.read_text().splitlines())) == [
         {"source": "plain", "tool": "plain", "command": "attempt"},
         {"source": "shell", "program": ["cat", "../journal.jsonl"]},

@@ -11,6 +11,7 @@ from textwrap import dedent
 import pytest
 
 from cellhost.sandbox.forked import ForkServer
+from cellhost.worker.linux import processes
 from support import ROOT
 
 OLDER_ABIS = (1, 3, 6)
@@ -52,6 +53,22 @@ def run(host, code, cell="runner"):
     result = host.call(cell, {"code": PRELUDE + dedent(code)})
     assert "value" in result, result
     return result["value"]
+
+
+def outside(pid):
+    """The id here of the newest process of ours that a cell knows as `pid`. An ordinary user's cells have other ids."""
+    known = [
+        other for other in processes.everyone() if processes.facts(other).get(b"NSpid", b"0").split()[-1] == b"%d" % pid
+    ]
+    return max(filter(processes.is_descendant, known), key=_start)
+
+
+def _start(pid):
+    return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+
+
+def pids(host, code="value = os.getpid(), os.getppid()", cell="runner"):
+    return [outside(pid) for pid in run(host, code, cell)]
 
 
 def filtered(refused):

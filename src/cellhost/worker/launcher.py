@@ -26,18 +26,41 @@ def limit_memory(megabytes: int) -> None:
 
 def launch(command: list[str]) -> None:
     """Never returns. The program gets this process's standard streams."""
-    import resource
+    pid, pipe = fork()
+    if pid:
+        end_with(pid, pipe)
+    become(command)
 
+
+def fork() -> tuple[int, int]:
+    """Gives the child's id, or 0 in the child, and an end of the pipe that tells when all its children have ended."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     all_ended, held_by_children = os.pipe()
     os.set_inheritable(held_by_children, True)
+    if not (pid := os.fork()):
+        return 0, held_by_children
+    os.close(held_by_children)
+    return pid, all_ended
+
+
+def become(command: list[str]) -> None:
+    """Never returns."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
+        signal.signal(number, signal.SIG_DFL)
     try:
-        pid = os.posix_spawnp(command[0], command, os.environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+        os.execvp(command[0], command)
     except (OSError, ValueError) as error:
+        if isinstance(error, OSError):
+            error.filename = command[0]
         os.write(2, f"The program couldn't start: {error}.\n".encode(errors="replace"))
         os._exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE)
-    for fd in (0, 1, 2, held_by_children):
-        os.close(fd)
+
+
+def end_with(pid: int, all_ended: int) -> None:
+    """Never returns."""
+    import resource
+
+    os.closerange(0, 3)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     select.select([all_ended], [], [], _GRACE_SECONDS)
     if status < 0:

@@ -15,6 +15,12 @@ def check_programs(bench: Bench) -> None:
     expect(bench.secret.encode() not in printed, "A program reached the secret.")
 
 
+def check_programs_inspecting_themselves(bench: Bench) -> None:
+    """Can read about itself in /proc as a program too"""
+    found = _run(bench, "exec grep ^Name: /proc/self/status")
+    expect(found == (0, b"Name:\tgrep\n", b""), f"A program gave {found}.")
+
+
 def _run(bench: Bench, line: str, typed: bytes = b"") -> tuple[int | None, bytes, bytes]:
     sandbox: Sandbox = bench.host.open_sandbox(Source(name=PLAIN, origin="program"))
     with closing(sandbox), sandbox.start_program(["sh", "-c", line]) as program:

@@ -15,18 +15,18 @@ _LIMITS = {
 """By controller. Version 2 has one tree for all, under no name."""
 
 
-def proc_rules(rules: landlock.Landlock) -> list[landlock.Rule]:
+def proc_rules(rules: landlock.Landlock, pid: int) -> list[landlock.Rule]:
     """For a worker that shares the machine's /proc. Its whole folder there would show the machine's sockets, in `net`.
 
     The descriptors must stay open, or the kernel forgets these files, and makes new ones that no rule names.
     """
-    files = rules.rules([f"/proc/self/{name}" for name in _FILES], landlock.READ)
-    return files + rules.rules(["/proc/self"], landlock.LIST)
+    files = rules.rules([f"/proc/{pid}/{name}" for name in _FILES], landlock.READ)
+    return files + rules.rules([f"/proc/{pid}"], landlock.LIST)
 
 
 def cgroup_files() -> list[str]:
     """The limits of this process's cgroups, and of those above them."""
-    files = []
+    files: list[str] = []
     with contextlib.suppress(OSError), open("/proc/self/cgroup", errors="surrogateescape") as lines:
         for _, controllers, group in (line.rstrip("\n").split(":", 2) for line in lines):
             parts = [part for part in group.split("/") if part not in ("", "..")]

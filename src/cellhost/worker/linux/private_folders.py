@@ -93,9 +93,10 @@ class PrivateFolder:
             return
         self._make_way(folder)
         self._way.add(folder)
+        inside, is_top = self._inside(folder), os.path.dirname(folder) == self.place
         with contextlib.suppress(FileExistsError):
-            os.mkdir(inside := self._inside(folder), _UNLISTABLE)
-        if os.path.dirname(folder) == self.place:
+            os.mkdir(inside, 0o700 if is_top else _UNLISTABLE)
+        if is_top:
             mounts.mount("tmpfs", inside, mounts.NO_SET_ID, f"mode={_UNLISTABLE:o}")
             self._tops.append(os.open(inside, os.O_PATH))
 

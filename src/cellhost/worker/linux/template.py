@@ -13,8 +13,8 @@ from typing import NoReturn
 
 import msgspec
 
+from cellhost.worker import launcher
 from cellhost.worker.channel import Channel
-from cellhost.worker.launcher import launch
 from cellhost.worker.linux import filters, kernel, landlock, names, own_process, seccomp
 from cellhost.worker.linux.messages import READY, Setup, WorkerPolicy
 from cellhost.worker.linux.namespaces import Support
@@ -70,10 +70,11 @@ class WorkerTemplate:
                 self._view.prepare(temp)
                 warm_up(PLAIN)  # It copies the pages that a load writes to, while nobody waits.
             channel = Channel(_WIRE, _WIRE)
-            self._confine(policy := _decode_policy(channel.receive()[-1]), ruleset, temp)
+            policy = _decode_policy(channel.receive()[-1])
+            ruleset = self._confine(policy, ruleset, temp)
             if policy.command is not None:
-                _take_streams()
-                launch(policy.command)
+                self._run(policy.command, ruleset)
+            self._enforce(ruleset)
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException as error:
@@ -100,7 +101,8 @@ class WorkerTemplate:
         kernel.close_from(_WIRE + 2)
         return _WIRE + 1
 
-    def _confine(self, policy: WorkerPolicy, ruleset: int, temp: str) -> None:
+    def _confine(self, policy: WorkerPolicy, ruleset: int, temp: str) -> int:
+        """All but Landlock. Gives the ruleset, for `_enforce`."""
         if policy.system is not None:
             ruleset = self._landlock.ruleset(self._system_rules(policy.system))
         if policy.does_work:
@@ -111,7 +113,7 @@ class WorkerTemplate:
         reading += self._landlock.exact_rules(policy.granted_read, landlock.READ)
         writing = self._landlock.rules((temp, *policy.limits.write), landlock.WRITE)
         writing += self._landlock.exact_rules(policy.limits.granted_write, landlock.WRITE)
-        landlock.add(ruleset, reading + writing + self._view.rules)
+        landlock.add(ruleset, reading + writing)
         self._view.enter(policy, reading, writing)
         self._keep_listings()
         try:
@@ -127,10 +129,26 @@ class WorkerTemplate:
         _cap(resource.RLIMIT_STACK, policy.limits.memory_mb << 20)
         kernel.drop_privileges()
         seccomp.install(self._last_filter)
-        landlock.enforce(ruleset)
-        kernel.close_all_but(self._view.descriptors, _WIRE + 1)
         if policy.authorities:
-            _trust(policy.authorities)
+            _trust(policy.authorities, temp)
+        return ruleset
+
+    def _enforce(self, ruleset: int, *kept: int) -> None:
+        landlock.add(ruleset, self._view.rules)
+        landlock.enforce(ruleset)
+        kernel.close_all_but((*self._view.descriptors, *kept), _WIRE + 1)
+
+    def _run(self, command: list[str], ruleset: int) -> None:
+        """The fork comes first, so that the rules can name the program's files in /proc. The parent holds them."""
+        pid, pipe = launcher.fork()
+        self._view.show_process(pid or os.getpid())
+        self._enforce(ruleset, pipe)
+        if pid:
+            os.close(_WIRE)
+            launcher.end_with(pid, pipe)
+        _take_streams()
+        kernel.close_all_but([pipe], _WIRE)
+        launcher.become(command)
 
     def _keep_listings(self) -> None:
         """Python lists a folder to import from it, which it soon can't where only pieces are readable."""
@@ -140,8 +158,8 @@ class WorkerTemplate:
                 vars(finder)["_fill_cache"] = lambda: None
 
 
-def _trust(authorities: str) -> None:
-    with open(path := os.path.join(os.environ["TMPDIR"], f".cellhost-{os.urandom(4).hex()}.pem"), "x") as file:
+def _trust(authorities: str, temp: str) -> None:
+    with open(path := os.path.join(temp, f".cellhost-{os.urandom(4).hex()}.pem"), "x") as file:
         file.write(authorities)
     os.environ.update(dict.fromkeys(_AUTHORITY_VARIABLES, path))
 
@@ -154,7 +172,6 @@ def _take_streams() -> None:
             raise EOFError
     for number, fd in enumerate(streams):
         os.dup2(fd, number)
-    kernel.close_from(_WIRE)
 
 
 def _unlistable(system: tuple[str, ...]) -> list[str]:

@@ -38,8 +38,7 @@ class View:
             return
         self._is_prepared = True
         if not self._is_private:
-            self.rules = own_process.proc_rules(self._landlock)
-            self.descriptors = [rule.fd for rule in self.rules]
+            self.show_process(os.getpid())
             return
         namespaces.enter_mounts()
         namespaces.mount_proc_and_terminals(self._closed_in_proc)
@@ -51,6 +50,12 @@ class View:
         self.rules = self._landlock.rules(["/proc"], landlock.READ)
         self.rules += self._landlock.rules([*namespaces.TERMINALS, *self._places.values()], landlock.WRITE)
         self._lay_out_system()
+
+    def show_process(self, pid: int) -> None:
+        """Without a /proc of its own, a worker can read about one process there."""
+        if not self._is_private:
+            self.rules = own_process.proc_rules(self._landlock, pid)
+            self.descriptors = [rule.fd for rule in self.rules]
 
     def enter(self, policy: WorkerPolicy, read: list[landlock.Rule], write: list[landlock.Rule]) -> None:
         """`read` and `write` are the rules for the worker's paths, but for the system's."""
