@@ -28,7 +28,7 @@ def test_run_has_the_model_call_a_confined_cell_and_prints_only_the_answer(run, 
     assert (finished.returncode, finished.stdout, finished.stderr) == (0, "It says milk.\n", "")
     assert model.requests[0]["messages"][-1]["content"] == "What is this?\n\npiped\ntext"
     assert model.results[0] == {"keys": [], "text": "milk"}
-    assert "PermissionError" in model.results[1]["error"]
+    assert model.results[1]["error_type"] == "denied"
 
 
 def test_run_prints_events_and_fails_if_the_model_did_not_finish(run, model):

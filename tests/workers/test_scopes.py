@@ -69,7 +69,7 @@ def test_the_kernel_keeps_each_scope_out_of_the_others_folders(forked):
         assert run(forked, user, f"value = open('{forked.home.path}/shared/notice').read()") == {"result": "for all"}
         for path in (path for other, paths in canaries.items() if other != user for path in paths):
             for mode in "rw":
-                assert "PermissionError" in run(forked, user, f"open({path!r}, {mode!r})")["error"]
+                assert run(forked, user, f"open({path!r}, {mode!r})")["error_type"] == "denied"
             assert Path(path).read_text() == "x"
 
 
@@ -77,7 +77,7 @@ def test_a_grant_to_read_the_home_opens_no_other_scope(forked):
     start(forked, grants={"cell": {"read": ["."]}})
     canary = Path(places(forked, "alice")[1]) / "canary"
     canary.write_text("x")
-    assert "PermissionError" in run(forked, "bob", f"open('{canary}')")["error"]
+    assert run(forked, "bob", f"open('{canary}')")["error_type"] == "denied"
 
 
 def test_a_linked_state_folder_serves_every_scope_but_no_link_moves_a_workspace(forked, tmp_path):
