@@ -28,7 +28,7 @@ _TOLD_ON_OPENING = ("settings", "plugin")
 
 
 def named_workspace() -> Path | None:
-    workspace = click.get_current_context().find_root().params["workspace"]
+    workspace = click.get_current_context().find_root().params.get("workspace")
     return checked_workspace(workspace) if workspace else None
 
 
