@@ -14,6 +14,7 @@ from cellhost.records.scopes import OWNER, Scope
 from cellhost.settings.places import workspace_of
 from cellhost.toolkit.saved_files import SavedFiles
 from support import wait_until
+from support.confine import PRELUDE, REFUSED
 
 PLACES = "value = WORKER, str(self.workspace), str(self.data_dir)"
 
@@ -69,7 +70,7 @@ def test_the_kernel_keeps_each_scope_out_of_the_others_folders(forked):
         assert run(forked, user, f"value = open('{forked.home.path}/shared/notice').read()") == {"result": "for all"}
         for path in (path for other, paths in canaries.items() if other != user for path in paths):
             for mode in "rw":
-                assert run(forked, user, f"open({path!r}, {mode!r})")["error_type"] == "denied"
+                assert run(forked, user, f"{PRELUDE}value = error_of(open, {path!r}, {mode!r})")["result"] in REFUSED
             assert Path(path).read_text() == "x"
 
 
