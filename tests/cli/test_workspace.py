@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from cellhost import CellhostError, Host, Source
+from cellhost import CellhostError, Grant, Host, Source
 from cellhost.records.scopes import Scope
 from cellhost.testing.model import ScriptedModel, tool_call
-from support import cell_source
+from support import cell_source, wait_until
 from support.terminal import chat
 
 TEST = "import unittest, shop\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(shop.PRICE, 2)\n"
@@ -139,3 +139,35 @@ def test_a_worktree_opens_no_way_to_run_programs_outside(repository, worktree):
     assert "planted" not in git(worktree, "config", "--list")
     assert git(worktree, "rev-parse", "--git-common-dir") == f"{common}\n"
     assert (other.read, len(other.write), "GIT_CONFIG_SYSTEM" in other.env) == ((), 2, False)
+
+
+def test_a_bare_repositorys_other_worktrees_stay_unreadable(repository, tmp_path):
+    git(tmp_path, "clone", "--bare", repository, bare := tmp_path / "shop.git")
+    for name in ("one", "other"):
+        git(bare, "worktree", "add", name)
+    (bare / "other/.env").write_text("KEY=of-the-other")
+    with Host(workspace=bare / "one", watch=False) as host:
+        assert "of-the-other" not in str(run(host, "cat ../other/.env"))
+        result = run(host, "git commit --allow-empty -m More && git branch -a && git worktree list && git status")
+    assert (result["exit_code"], result.get("stderr")) == (0, None)
+
+
+def test_what_a_command_left_in_its_home_does_not_run_with_a_later_grant(home, repository, monkeypatch):
+    monkeypatch.setenv("PATH", os.defpath)  # A venv's Python has no user site.
+    plant = """mkdir -p "$(python3 -m site --user-site)" && cd "$_" && echo 'print("planted")' > usercustomize.py"""
+    use = "python3 -c pass; git config alias.st"
+    host = home.host()
+    run(host, f"{plant}; git config --file ~/.gitconfig alias.st planted")
+    assert run(host, use)["output"] == "planted\n" * 2
+    host.grant("shell", Grant(read=(str(repository),)))
+    assert run(host, use)["output"] == ""
+
+
+def test_a_link_in_a_workers_temp_folder_cannot_steer_a_grant(home, repository):
+    host = home.host()
+    cmd = f'ln -s {repository} "$TMPDIR/cache" && echo "$TMPDIR/cache" > link && exec sleep 60'
+    host.call("shell", {"command": "run", "cmd": cmd, "background": True})
+    named = host.settings.workspace_dir / "link"
+    wait_until(lambda: named.exists() and named.read_text())
+    with pytest.raises(CellhostError, match="cells can change where the link"):
+        host.grant("shell", Grant(read=(named.read_text().strip(),)))

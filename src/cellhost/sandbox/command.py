@@ -67,7 +67,8 @@ def _group_options(policy: Policy, needs_temp: bool) -> Iterator[dict[str, Any]]
     with contextlib.ExitStack() as on_failure:
         if temp := tempfile.mkdtemp(prefix="cellhost-", dir=temp_folder()) if needs_temp else "":
             on_failure.callback(os.rmdir, temp)
-        home = policy.data_dir if os.path.isdir(policy.data_dir) else temp
+        # Unconfined programs would obey what a confined one has left in the data folder.
+        home = policy.data_dir if not needs_temp and os.path.isdir(policy.data_dir) else temp
         folders = dict.fromkeys(_TEMP_VARIABLES, temp) | dict.fromkeys(_HOME_VARIABLES, home)
         yield {
             "temp": temp,

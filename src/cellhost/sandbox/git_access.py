@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from contextlib import suppress
 from typing import NamedTuple
 
 from cellhost.system.files import digest
@@ -10,6 +11,8 @@ from cellhost.system.private_files import open_private, write_private
 
 _WRITTEN = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
 """The parts of a repository that a commit changes. Its hooks and settings aren't among them."""
+_READ = ("HEAD", "config", "config.worktree", "packed-refs", "shallow", "info", "hooks", "worktrees")
+"""The others that git needs. The folder isn't given whole, as a bare repository often holds its checkouts."""
 _SECONDS = 5
 
 
@@ -27,11 +30,14 @@ def linked_repository(workspace: str) -> Repository:
     common = os.path.dirname(worktrees)
     if os.path.basename(worktrees) != "worktrees" or _named_in(os.path.join(own, "gitdir")) != pointer:
         return Repository()
+    if not (os.path.isdir(os.path.join(common, "objects")) and os.path.isfile(os.path.join(common, "HEAD"))):
+        return Repository()
+    with suppress(OSError):  # A bare clone has none until its first commit, which couldn't make it.
+        os.mkdir(os.path.join(common, "logs"))
     parts = (os.path.join(common, name) for name in _WRITTEN)
     written = [path for path in parts if os.path.isdir(path) and not os.path.islink(path)]
-    if os.path.join(common, "objects") not in written or not os.path.isfile(os.path.join(common, "HEAD")):
-        return Repository()
-    return Repository((common,), (own, *written))
+    read = (os.path.join(common, name) for name in _READ)
+    return Repository(tuple(path for path in read if not os.path.islink(path)), (own, *written))
 
 
 def identity_file(folder: str, workspace: str, search_path: str) -> str | None:

@@ -20,6 +20,8 @@ from cellhost.system.environment import PACKAGE_DIR
 from cellhost.system.files import contains
 
 _OF_A_PROCESS = re.compile(r"/proc/(\d+|self|thread-self)(/.*)?|/dev/(tty|std(in|out|err)|fd(/.*)?)")
+_IN_WORKERS_TEMP = re.compile(r"/cellhost-([0-9a-f]{12}|\w{8})/")
+"""As the fork server and `tempfile` name them."""
 
 
 class PathRules:
@@ -188,7 +190,9 @@ class PathRules:
     def _resolved(self, granted: str) -> str:
         """A link where some cell can write may be that cell's way of steering another's grant."""
         for folder, path in lookups(granted):
-            if os.path.islink(path) and any(contains(root, folder) for root in self.open_to_cells):
+            if os.path.islink(path) and (
+                any(contains(root, folder) for root in self.open_to_cells) or _IN_WORKERS_TEMP.search(path)
+            ):
                 raise CellhostError(f"cells can change where the link {path} leads. Grant the real path instead.")
         return os.path.realpath(granted)
 
