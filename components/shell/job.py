@@ -32,6 +32,7 @@ _SHELL = ["/bin/sh", "-c", 'command -v bash > /dev/null && exec bash -c "$0"; ex
 _CANT_START = (126, 127)
 _MONITOR_SECONDS = 1.0
 _MAX_UNDONE = 20
+_TEMP_NOTE = "Each command has a /tmp of its own, so keep what must last in the workspace or in $HOME."
 _GIT_NOTE = (
     "Git would run such things outside the sandbox, so the changes in `undone` were undone. "
     "The user can make them by hand, while no command is running."
@@ -76,6 +77,7 @@ class Job:
         ]
         self._program: Program | None = None
         self._hidden: tuple[str, ...] = ()
+        self._discarded: tuple[str, ...] = ()
         self._watch: Watch | None = None
         self._ending: Result | None = None
         self._started: float | None = None
@@ -123,6 +125,8 @@ class Job:
             more = [f"And {len(undone) - _MAX_UNDONE} more."] * (len(undone) > _MAX_UNDONE)
             result["undone"] = undone[:_MAX_UNDONE] + more
             notes.append(_GIT_NOTE)
+        if self._discarded:
+            notes.append(f"The command's files at {', '.join(self._discarded)} are gone. {_TEMP_NOTE}")
         told = f"{self.cmd} {result['output']} {result.get('stderr', '')}"
         if self._hidden and (result["exit_code"] or any(os.path.basename(path) in told for path in self._hidden)):
             notes.append(note_on_hidden(self._hidden))
@@ -155,7 +159,7 @@ class Job:
             for chunks in batches(program, int(self._host.settings.limits.result_mb * (1 << 20)), lambda: self._ending):
                 self._show(chunks)
             if (code := program.wait(0)) is not None:
-                self.wanted = program.wanted
+                self.wanted, self._discarded = program.wanted, program.discarded
                 self.end(self._outcome(code, program.failure))
         finally:
             with self._lock:

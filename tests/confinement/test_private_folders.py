@@ -132,3 +132,15 @@ def test_in_a_crowd_of_loads_a_cell_may_use_tmp_as_it_is_imported(home):
     for number in range(6):
         home.cell(f"early{number}", RUNNER, header="open('/tmp/log', 'w').close()")
     assert home.host().errors() == []
+
+
+def test_shell_says_what_a_command_lost_in_its_tmp(home, place):
+    host = home.host()
+    (place / "unseen").write_text("secret")
+
+    def note(cmd):
+        return host.call("shell", {"command": "run", "cmd": cmd}).get("note", "")
+
+    assert "at /tmp/build, /tmp/report.csv are gone" in note("echo 1 > /tmp/report.csv; mkdir -p /tmp/build/out")
+    assert note('echo 1 > /tmp/a; rm /tmp/a; echo 1 > "$TMPDIR/b"; echo 1 > kept') == ""
+    assert note(f'ln -s {place} /tmp/link; cd "$TMPDIR"; mv .tmp moved; ln -s {place} .tmp') == ""

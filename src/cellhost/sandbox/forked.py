@@ -316,6 +316,7 @@ class _Control:
         self._connection = connection
         self.reason = ""
         self.wanted: Grant | None = None
+        self.discarded: tuple[str, ...] = ()
         self._status: int | None = None
 
     def interrupt(self) -> bool:
@@ -334,6 +335,7 @@ class _Control:
                 message = self._connection.recv(_MAX_EXIT)
                 ending = _decode_exit(message) if message else _SERVER_DIED
                 self._status, self.reason, self.wanted = ending.status, ending.reason, ending.wanted
+                self.discarded = ending.discarded
         return self._status
 
     def close(self) -> None:
@@ -357,7 +359,7 @@ class _ForkedProgram(Program):
 
     def wait(self, seconds: float) -> int | None:
         status = self._control.wait(seconds)
-        self.failure, self.wanted = self._control.reason, self._control.wanted
+        self.failure, self.wanted, self.discarded = self._control.reason, self._control.wanted, self._control.discarded
         return status
 
     def kill(self) -> None:

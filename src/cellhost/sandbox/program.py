@@ -26,6 +26,8 @@ class Program(ABC):
     """Why the sandbox stopped it or couldn't run it, in a sentence, once `wait` has given a status."""
     wanted: Grant | None = None
     """What would have allowed the connections that it was last refused, likewise."""
+    discarded: tuple[str, ...] = ()
+    """Some of what it left in a folder of its own that looks like the machine's, such as /tmp, likewise."""
 
     @abstractmethod
     def wait(self, seconds: float) -> int | None:

@@ -25,6 +25,7 @@ from cellhost.worker.linux import broker, folders, kernel, processes
 from cellhost.worker.linux.memory import MemoryMonitor
 from cellhost.worker.linux.messages import INTERRUPT, SPARES, Exit, Setup, WorkerLimits
 from cellhost.worker.linux.namespaces import Support
+from cellhost.worker.linux.private_folders import PLACES
 from cellhost.worker.linux.process_tree import ProcessTree
 from cellhost.worker.linux.sockets import Poller, Sockets
 from cellhost.worker.linux.template import WorkerTemplate
@@ -181,7 +182,8 @@ class _Server:
             while worker.control.recv(1, socket.MSG_DONTWAIT):
                 pass
         with contextlib.suppress(OSError):
-            worker.control.send(msgspec.json.encode(Exit(status, worker.reason, worker.sockets.take_refused())))
+            ending = Exit(status, worker.reason, worker.sockets.take_refused(), _left_in_private_folders(worker.temp))
+            worker.control.send(msgspec.json.encode(ending))
         worker.sockets.close()
         self._memory.remove(worker.tree)
         for end in (worker.control, worker.handover):
@@ -191,6 +193,11 @@ class _Server:
             self._unwatch(worker.listener)
             os.close(worker.listener)
         _discard(worker.temp)
+
+
+def _left_in_private_folders(temp: str) -> tuple[str, ...]:
+    """By the paths that the worker knew them by."""
+    return tuple(f"{place}/{name}" for place, own in PLACES.items() for name in folders.filled_in(f"{temp}/{own}"))
 
 
 def _discard(folder: str) -> None:

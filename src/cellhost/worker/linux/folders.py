@@ -3,6 +3,9 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from itertools import islice
+
+_MAX_LOOKED_AT, _MAX_NAMED = 200, 5
 
 
 def make_root() -> str:
@@ -27,6 +30,21 @@ def remove(root: str) -> None:
                         os.unlink(entry.path)
         for path in (*pending[1:], root):
             os.rmdir(path)
+
+
+def filled_in(folder: str) -> list[str]:
+    """Some names of its files and folders that aren't empty, as a mount point is. No link is followed."""
+    with contextlib.suppress(OSError), _pinned(folder) as pinned, os.scandir(pinned) as entries:
+        names = (entry.name for entry in islice(entries, _MAX_LOOKED_AT) if _is_filled(entry))
+        return sorted(filter(str.isprintable, names))[:_MAX_NAMED]
+    return []
+
+
+def _is_filled(entry: os.DirEntry[str]) -> bool:
+    if not entry.is_dir(follow_symlinks=False):
+        return entry.is_file(follow_symlinks=False) and entry.stat(follow_symlinks=False).st_size > 0
+    with _pinned(entry.path) as folder, os.scandir(folder) as inside:
+        return any(inside)
 
 
 @contextlib.contextmanager

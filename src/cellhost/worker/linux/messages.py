@@ -66,6 +66,7 @@ class Exit(Struct, array_like=True):
     status: int
     reason: str = ""
     wanted: Grant | None = None
+    discarded: tuple[str, ...] = ()
 
 
 class Connect(Struct, array_like=True):
