@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from cellhost import Source
 from support.confine import RUNNER, run
 
 SECRETS = (
@@ -154,3 +155,12 @@ def test_a_skills_scripts_run_and_its_keys_stay_private(home, user):
     for skill in skills[:2]:
         assert shell(host, f"cd {skill} && cat .env config/prod.env scripts/out/id")["output"] == ""
         assert shell(host, f"echo >> {skill}/scripts/greet.py")["exit_code"]
+
+
+def test_a_toolchain_that_becomes_a_link_gives_nothing(home, user):
+    """As when it is the venv in another host's workspace."""
+    host = home.host()
+    host.policy(Source(name="any", origin="any", kind="job"))
+    (user / "conda/lib").rename(user / "conda/old")
+    (user / "conda/lib").symlink_to(user / ".ssh")
+    assert shell(host, f"own; cat {user}/.ssh/id {user}/conda/lib/id")["output"] == "code\n"

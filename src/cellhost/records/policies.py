@@ -84,6 +84,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Whether the source runs in the host."""
     system: tuple[str, ...]
     """Paths that every cell may read: programs, libraries and Python's environment."""
+    toolchains: tuple[str, ...] = ()
+    """Those of `system` that come from the user's PATH. They are real paths, and count only while they stay so."""
     read: tuple[str, ...]
     write: tuple[str, ...]
     links: tuple[str, ...] = ()

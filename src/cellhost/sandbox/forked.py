@@ -161,6 +161,7 @@ class ForkServer:
             command,
             does_work,
             authorities=authorities,
+            toolchains=() if system is None else policy.toolchains,
         )
         try:
             _send(spare.wire, confinement)
@@ -185,11 +186,11 @@ class ForkServer:
         environment = Environment.at(policy.python_path)
         if not server or environment != server.environment:
             self._let_go()
-            server = self._server = self._start(environment, policy.system)
+            server = self._server = self._start(environment, policy)
         server.last_system = policy.system
         return server
 
-    def _start(self, environment: Environment, system: tuple[str, ...]) -> "_Server":
+    def _start(self, environment: Environment, policy: Policy) -> "_Server":
         with contextlib.ExitStack() as on_failure:
             with forks.postponed:
                 connection, theirs = socket.socketpair()
@@ -198,7 +199,8 @@ class ForkServer:
                 with theirs:
                     reaper = _start_reaper(theirs, environment)
             self._reapers = [old for old in self._reapers if old.poll() is None] + [reaper]
-            server = _Server(connection, environment, Setup(min(landlock_abi(), self._abi or sys.maxsize), system))
+            abi = min(landlock_abi(), self._abi or sys.maxsize)
+            server = _Server(connection, environment, Setup(abi, policy.system, policy.toolchains))
             on_failure.pop_all()
         return server
 

@@ -61,9 +61,16 @@ class PathRules:
 
     @cached_property
     def system(self) -> tuple[str, ...]:
-        system = system_paths(self._home, self._import_roots)
-        covered = tuple(f"{path}/" for path in system)
-        return system + tuple(path for path in self.toolchains.paths if not f"{path}/".startswith(covered))
+        return self._without_toolchains + self.toolchain_paths
+
+    @cached_property
+    def toolchain_paths(self) -> tuple[str, ...]:
+        covered = tuple(f"{path}/" for path in self._without_toolchains)
+        return tuple(path for path in self.toolchains.paths if not f"{path}/".startswith(covered))
+
+    @cached_property
+    def _without_toolchains(self) -> tuple[str, ...]:
+        return system_paths(self._home, self._import_roots)
 
     @cached_property
     def toolchains(self) -> Toolchains:

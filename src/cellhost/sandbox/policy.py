@@ -96,6 +96,7 @@ class PolicyMaker:
             backend=sandbox.backend,
             trusted=trusted,
             system=self._paths.system if isolated else (),
+            toolchains=self._paths.toolchain_paths if isolated else (),
             read=self._paths.readable(source, grant, write) + git.read + packages if isolated else (),
             write=(*write, *git.write, data_dir),
             links=self._paths.links(source, grant) if isolated else (),

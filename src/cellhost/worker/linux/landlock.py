@@ -69,9 +69,8 @@ class Landlock:
         rules = []
         for path in paths:
             for rule in self.rules([path], rights):
-                # A file system that ignores case may spell it otherwise.
-                if (found := os.readlink(f"/proc/self/fd/{rule.fd}")).casefold() != path.casefold():
-                    raise OSError(f"a link now leads the granted {path} to {found}")
+                if not _is_exact(rule):
+                    raise OSError(f"a link now leads the granted {path} to {os.path.realpath(path)}")
                 rules.append(rule)
         return rules
 
@@ -79,6 +78,19 @@ class Landlock:
         ruleset = syscall("landlock_create_ruleset", self._attributes, ctypes.c_long(len(self._attributes)), 0)
         add(ruleset, rules)
         return ruleset
+
+
+def without_relinked(rules: list[Rule], exact: frozenset[str]) -> list[Rule]:
+    """Closes and leaves out the rules for those of the `exact` paths that now go through a link."""
+    relinked = {rule for rule in rules if rule.path in exact and not _is_exact(rule)}
+    for rule in relinked:
+        os.close(rule.fd)
+    return [rule for rule in rules if rule not in relinked]
+
+
+def _is_exact(rule: Rule) -> bool:
+    """Whether no link led to it. A file system that ignores case may spell it otherwise."""
+    return os.readlink(f"/proc/self/fd/{rule.fd}").casefold() == rule.path.casefold()
 
 
 def add(ruleset: int, rules: Iterable[Rule]) -> None:

@@ -23,6 +23,7 @@ class Setup(Struct):
 
     abi: int
     system: tuple[str, ...]
+    toolchains: tuple[str, ...] = ()
 
 
 class WorkerLimits(Struct, array_like=True):
@@ -58,6 +59,8 @@ class WorkerPolicy(Struct, array_like=True):
     """False for a worker that only describes its source, and goes without the namespaces unless it has them already."""
     authorities: str = ""
     """The certificates that it should trust, if not the system's."""
+    toolchains: tuple[str, ...] = ()
+    """It goes with `system`."""
 
 
 class Exit(Struct, array_like=True):

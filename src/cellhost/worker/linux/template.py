@@ -41,7 +41,7 @@ class WorkerTemplate:
         os.environ.clear()
         os.environ["PYTHONPATH"] = os.path.dirname(sitecustomize.__file__)
         self.abi = setup.abi
-        self._system = setup.system
+        self._setup = setup
         self._cgroup_files = own_process.cgroup_files()
         self._landlock = landlock.Landlock(setup.abi)
         seccomp.install(filters.server_filter(setup.abi))
@@ -57,7 +57,7 @@ class WorkerTemplate:
         if monotonic() > self._fresh_until:
             for rule in self._rules:
                 os.close(rule.fd)
-            self._rules = self._system_rules(self._system)
+            self._rules = self._system_rules(self._setup.system, self._setup.toolchains)
             self._fresh_until = monotonic() + _FRESH_SECONDS
 
     def become_worker(self, wire: socket.socket, log: int, handover: socket.socket, temp: str) -> NoReturn:
@@ -82,8 +82,10 @@ class WorkerTemplate:
             os._exit(1)
         serve(channel)
 
-    def _system_rules(self, system: tuple[str, ...]) -> list[landlock.Rule]:
-        self._view.note_system(rules := self._landlock.rules((*system, *self._cgroup_files), landlock.READ))
+    def _system_rules(self, system: tuple[str, ...], toolchains: tuple[str, ...]) -> list[landlock.Rule]:
+        """A toolchain may lie in another host's workspace, whose cells can put a link in its place."""
+        rules = self._landlock.rules((*system, *self._cgroup_files), landlock.READ)
+        self._view.note_system(rules := landlock.without_relinked(rules, exact := frozenset(toolchains)), exact)
         return rules + self._landlock.rules([os.devnull], landlock.WRITE)
 
     def _prepare(self, wire: socket.socket, handover: socket.socket, temp: str) -> int:
@@ -104,7 +106,7 @@ class WorkerTemplate:
     def _confine(self, policy: WorkerPolicy, ruleset: int, temp: str) -> int:
         """All but Landlock. Gives the ruleset, for `_enforce`."""
         if policy.system is not None:
-            ruleset = self._landlock.ruleset(self._system_rules(policy.system))
+            ruleset = self._landlock.ruleset(self._system_rules(policy.system, policy.toolchains))
         if policy.does_work:
             self._view.prepare(temp)
         # The resolver's files may have been replaced while this worker waited.

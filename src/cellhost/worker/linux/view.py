@@ -22,6 +22,7 @@ class View:
         python = (sys.executable, sys.prefix, sys.base_prefix, *sys.path)
         self._links = dict(links_on(python)) if self._is_private else {}
         self._system: list[str] = []
+        self._exact: frozenset[str] = frozenset()
         self._is_prepared = False
         self._folders: list[PrivateFolder] = []
         self.rules: list[landlock.Rule] = []
@@ -29,7 +30,8 @@ class View:
         self.descriptors: list[int] = []
         """Those that the worker must keep open."""
 
-    def note_system(self, rules: list[landlock.Rule]) -> None:
+    def note_system(self, rules: list[landlock.Rule], exact: frozenset[str]) -> None:
+        self._exact = exact
         self._system = private_folders.affected(rules) if self._is_private else []
 
     def prepare(self, temp: str) -> None:
@@ -79,7 +81,8 @@ class View:
         self._folders = [PrivateFolder(place, folder) for place, folder in self._places.items()]
         self._laid_out = self._system
         self._show([], self._landlock.rules([self._temp], landlock.WRITE), ())  # First, while little is mounted in it.
-        self._show(self._landlock.rules(self._system, landlock.READ), [], self._links.items())
+        system = landlock.without_relinked(self._landlock.rules(self._system, landlock.READ), self._exact)
+        self._show(system, [], self._links.items())
 
     def _show(self, read: list[landlock.Rule], write: list[landlock.Rule], links: Iterable[tuple[str, str]]) -> None:
         given = {real_path(rule): (rule, rules is write) for rules in (read, write) for rule in rules}
