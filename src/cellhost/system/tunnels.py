@@ -5,6 +5,8 @@ import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 
+from cellhost.system import forks
+
 CONNECT_SECONDS = 10
 CHUNK_BYTES = 1 << 16
 
@@ -19,7 +21,9 @@ async def connect(addresses: Sequence[str], port: int) -> socket.socket:
             return await connect([address], port)
     with ExitStack() as on_failure:
         family = socket.AF_INET6 if ":" in last else socket.AF_INET
-        end = on_failure.enter_context(socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP))
+        with forks.postponed:
+            end = on_failure.enter_context(socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP))
+            forks.withhold(end.fileno())
         end.setblocking(False)
         await asyncio.wait_for(asyncio.get_running_loop().sock_connect(end, (last, port)), CONNECT_SECONDS)
         on_failure.pop_all()
