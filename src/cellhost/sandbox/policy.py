@@ -146,13 +146,14 @@ class PolicyMaker:
         policy = self.policy(source, has_rights, confined=True, extra=extra)
         readable = policy.system + policy.read + policy.write
         needed = (part for path in outside(wanted.read, readable) for part in self._paths.needed_to_read(path))
+        sent_to = {key.name: key.hosts for key in policy.hidden_keys}
         lacking = Grant(
             network=wanted.network and not policy.network and EVERY_HOST.host not in policy.hosts,
             hosts=() if policy.network else not_allowed(wanted.hosts, policy.hosts),
             secrets={
-                name: hosts
+                name: not_allowed(hosts, sent_to.get(name, ()))
                 for name, hosts in wanted.secrets.items()
-                if name in self._settings.variables and name not in policy.env
+                if name in sent_to or (name in self._settings.variables and name not in policy.env)
             },
             sockets=outside(wanted.sockets, policy.sockets),
             env=tuple(name for name in wanted.env if name in self._settings.variables and name not in policy.env),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from cellhost.records.hosts import not_allowed
 from cellhost.records.policies import Grant
 from cellhost.system.files import current_folder
 
@@ -33,8 +34,15 @@ def combined(first: Grant, second: Grant) -> Grant:
 
 
 def as_declared(wanted: Grant, needs: Grant) -> Grant:
-    """A variable that a cell `needs` as a secret is asked for as one, so that its value stays hidden."""
-    secrets = {name: needs.secrets[name] for name in wanted.env if name in needs.secrets}
+    """A variable that a cell `needs` as a secret is asked for as one, so that its value stays hidden.
+
+    So it is with a connection to one of its hosts, which would be of no use without the key.
+    """
+    secrets = {
+        name: hosts
+        for name, hosts in needs.secrets.items()
+        if name in wanted.env or not_allowed(wanted.hosts, hosts) != wanted.hosts
+    }
     plain = tuple(name for name in wanted.env if name not in secrets)
     return msgspec.structs.replace(wanted, env=plain, secrets=wanted.secrets | secrets)
 
