@@ -7,6 +7,8 @@ import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
+import warnings
 from pathlib import Path
 
 import pytest
@@ -106,7 +108,7 @@ def test_a_public_name_leads_to_no_private_address_that_is_not_granted_itself(ho
 
 def test_the_toolkits_guard_leaves_a_stand_in_address_to_the_proxy(home):
     code = "from cellhost.toolkit.addresses import Guard\nvalue = Guard().resolve('api.example.test')"
-    assert run(host_with(home), code) == ["198.18.0.1"]
+    assert run(host_with(home), code) == ["198.19.0.1"]
 
 
 def test_a_connected_socket_leads_nowhere_else(home, port):
@@ -126,6 +128,29 @@ value = [
         other.setblocking(False)
         with pytest.raises(BlockingIOError):
             other.accept()
+
+
+def test_a_fork_holds_no_connection_and_a_close_leaves_nothing(home, port):
+    def sockets():
+        links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
+        return {link.rpartition("/")[2] for link in links if "socket:" in link}
+
+    def connections():
+        rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+        return sockets() & {f"socket:[{row[9]}]" for row in rows if row[2].endswith(f":{port:04X}")}
+
+    before = sockets()
+    host = host_with(home, hosts=[f"localhost:{port}"])
+    run(host, f"import socket; sys.kept = socket.create_connection(('localhost', {port}))")
+    assert len(connections()) == 1
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        if not (child := os.fork()):
+            os._exit(len(connections()))
+    assert os.waitpid(child, 0)[1] == 0
+    host.close()
+    assert not connections()
+    assert len(sockets() - before) <= 1  # The server's end, until it has seen the other close.
+    assert "cellhost-proxy" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_the_approver_is_asked_for_the_host_alone(home, port):

@@ -1,13 +1,14 @@
 """`secrets`, from real clients in real workers to an HTTPS server on loopback."""
 
 import gzip
+import html
 import json
 import shutil
 import ssl
 from base64 import b64encode
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
@@ -16,8 +17,9 @@ from hypothesis import strategies as st
 from cellhost import CellhostError, Grant
 from cellhost.records.policies import HiddenKey
 from cellhost.sandbox.proxy.swapping import Swapper
+from cellhost.system import tunnels
 from support.confine import RUNNER, run
-from support.network import flags_in, serving
+from support.network import Echo, TcpServer, flags_in, serving
 
 trustme = pytest.importorskip("trustme")
 KEY = "sk-7Hq2/xP9+vL4mZ8&w"
@@ -34,7 +36,7 @@ class Api(BaseHTTPRequestHandler):
         key = self.headers.get("Authorization", "")
         self.server.heard.append({"path": self.path, "key": key, "body": body, "client": self.client_address})
         text = json.dumps({"data": [], "key": key, "path": self.path, "body": body}).encode()
-        if self.path == "/websocket":
+        if self.headers.get_all("Upgrade") == ["websocket"]:
             self.wfile.write(b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\nhello ")
             self.close_connection = True
             return self.wfile.write(self.rfile.read(3))
@@ -126,7 +128,7 @@ session = requests.Session()
 responses = [
     session.get(f"{url}/bot{key}/x?key={key}"),
     session.get(url, auth=("me", key)),
-    session.post(url, json={"api_key": key, "prompt": key}),
+    session.post(url, json={"api_key": key, "prompt": key, "input": {"api_key": key}}),
     session.post(url, data={"client_secret": key, "text": key}),
     session.head(url, headers=auth),
     session.get(url + "/chunks", headers=auth),
@@ -138,10 +140,14 @@ value = key, [response.text.strip() + response.headers["Echo"] for response in r
     escaped = quote(KEY, safe="")
     assert api.heard[0]["path"] == f"/bot{escaped}/x?key={escaped}"
     assert api.heard[1]["key"] == f"Basic {b64encode(f'me:{KEY}'.encode()).decode()}"
-    assert json.loads(api.heard[2]["body"]) == {"api_key": KEY, "prompt": placeholder}
+    assert json.loads(api.heard[2]["body"]) == {
+        "api_key": KEY,
+        "prompt": placeholder,
+        "input": {"api_key": placeholder},
+    }
     assert api.heard[3]["body"] == f"client_secret={escaped}&text={placeholder}"
     assert len({request["client"] for request in api.heard}) == 1
-    assert [text.count(placeholder) for text in seen] == [2, 0, 2, 2, 1, 2, 2]
+    assert [text.count(placeholder) for text in seen] == [2, 0, 3, 2, 1, 2, 2]
     assert seen[1].count(b64encode(f"me:{placeholder}".encode()).decode()) == 2
 
 
@@ -150,6 +156,34 @@ def test_a_stream_is_masked_however_it_is_cut(data, size):
     swapper = Swapper([HiddenKey("KEY", "<>", "aab", ())])
     parts = [swapper.mask_part(data[at : at + size]) for at in range(0, len(data), size)]
     assert b"".join([*parts, swapper.rest()]) == data.replace(b"aab", b"<>")
+
+
+ESCAPES = [
+    quote,
+    quote_plus,
+    html.escape,
+    lambda key: quote(quote(key, safe="")),  # A redirect to a login page, which names the page that was asked for.
+    lambda key: key.replace("/", "%2f"),
+    lambda key: json.dumps(json.dumps(key).replace("/", "\\/"))[3:-3],
+    lambda key: key.replace("&", "\\u0026").replace("+", "\\u002B"),  # Go's and .NET's JSON.
+    lambda key: key.replace("/", "&#x2F;").replace("+", "&#43;"),
+]
+
+
+@pytest.mark.parametrize("key", [KEY, 'a b"c\\é😀', "/" + '-"' * 40 + "x"])
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_a_key_is_masked_however_it_is_escaped(key, escape):
+    swapper, text = Swapper([HiddenKey("KEY", "P", key, ())]), f"({escape(key)})".encode()
+    assert b"".join([*(swapper.mask_part(bytes([byte])) for byte in text), swapper.rest()]) == b"(P)"
+    assert swapper.mask(near_miss := escape(key[:-1]).encode()) == near_miss
+
+
+def test_where_a_stream_is_cut_tells_nothing_of_the_key():
+    def passed(text):
+        return Swapper([HiddenKey("KEY", "P", KEY, ())]).mask_part(text.encode())
+
+    assert passed(f"guess {KEY[:5]}") == passed(f"guess {KEY[:4]}?") == b"guess "
+    assert passed("data: event\n\n") == b"data: event\n\n"
 
 
 GET = "import requests; response = requests.get({}, headers=auth | {}); value = response.status_code, response.text"
@@ -167,10 +201,41 @@ def test_a_server_that_the_host_would_not_trust_gets_nothing(home, serve, fault)
 def test_the_key_goes_to_no_other_host(home, serve, network):
     api, other = serve(), serve()
     in_cell = keyed(home, api, network=network, hosts=[other.place])
-    assert in_cell(GET.format("url", {"Host": "other.internal"}))[0] == 403
+    for site in ("other.internal", f"[{NAME}]", f"{NAME}:²"):
+        assert in_cell(GET.format("url", {"Host": site}))[0] == 403
     assert in_cell(GET.format(f"'https://{other.place}'", {}))[0] == 200
     assert api.heard == []
     assert other.heard[0]["key"].startswith("Bearer cellhost-secret-")
+
+
+def test_the_port_of_https_takes_no_key_in_the_clear(home, serve, monkeypatch):
+    api, connect = serve(), tunnels.connect
+    monkeypatch.setattr(tunnels, "connect", lambda addresses, _: connect(addresses, api.server_port))
+    api.place = f"{NAME}:443"
+    in_cell = keyed(home, api)
+    assert in_cell(GET.format(f"'http://{api.place}'", {}))[0] == 403
+    assert in_cell(GET.format("url", {}))[0] == 200
+
+
+def test_the_toolkits_guard_holds_with_a_secret_and_the_whole_network(home, serve):
+    with serving(TcpServer(("127.0.0.1", 0), Echo)) as private:
+        code = f"""
+import socket
+from cellhost.toolkit.addresses import Guard
+def outcome(host):
+    return error_of(socket.create_connection, (host, {private.server_address[1]}))
+guards = Guard(), Guard(["a.test", "db.internal"])
+value = [[outcome(name), *(outcome(*guard.resolve(name)) for guard in guards)] for name in ("a.test", "db.internal")]
+"""
+        assert keyed(home, serve(), network=True)(code) == [[None, "EACCES", None]] * 2
+
+
+def test_a_secret_that_is_needed_for_one_more_host_is_asked_for(home, serve):
+    api, other = serve(), serve()
+    home.cell("runner", f"needs = {{'secrets': {{'API_KEY': {[api.place, other.place]}}}}}{RUNNER}")
+    (host := home.host()).grant("runner", Grant(secrets={"API_KEY": api.place}))
+    result = host.call("runner", {"code": f"import requests; requests.get('https://{other.place}')"})
+    assert flags_in(result) == ["--host", other.place, "--secret", f"API_KEY={other.place}"]
 
 
 def test_a_response_that_cannot_be_masked_is_withheld(home, serve):
@@ -183,7 +248,7 @@ import socket, ssl
 name, port = url[8:].split(":")
 client = ssl.create_default_context().wrap_socket(socket.create_connection((name, port)), server_hostname=name)
 client.sendall(f"GET /websocket HTTP/1.1\\r\\nHost: {name}\\r\\nAuthorization: {key}\\r\\n".encode())
-client.sendall(b"Upgrade: websocket\\r\\nConnection: upgrade\\r\\n\\r\\nyou")
+client.sendall(b"Upgrade: h2c\\r\\nUpgrade: websocket\\r\\nConnection: upgrade\\r\\n\\r\\nyou")
 value = client.makefile().read().splitlines()[-1]
 """
     assert keyed(home, api := serve())(code) == "hello you"

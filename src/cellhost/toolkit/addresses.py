@@ -50,8 +50,10 @@ class Guard:
             addresses = []
         if not addresses:
             raise OSError(f"{host} has no address")
-        if self.allows_all or _canonical(host) in self._hosts or all(map(self._allows, addresses)):
+        if self.allows_all or _canonical(host) in self._hosts:
             return addresses
+        if all(map(self._allows, addresses)):
+            return list(map(names.guarded, addresses))
         raise AddressRefused(
             f"{host} is a private or local address, so it was not contacted. "
             f"The user can allow it with `{self._setting}` in settings.yaml."

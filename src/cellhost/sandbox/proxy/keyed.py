@@ -1,6 +1,7 @@
 """Carries HTTP/1.1 between a worker and a host of its secrets, with the keys on the host's side alone."""
 
 import asyncio
+import re
 import socket
 import zlib
 from collections.abc import AsyncIterator, Iterable
@@ -19,6 +20,8 @@ _MAX_WHOLE_BYTES = 1 << 18
 """A body that says it is no longer than this is read whole, and keeps a Content-Length."""
 _MAX_HEAD_BYTES = 1 << 17
 _FORM = b"application/x-www-form-urlencoded"
+_HOST_HEADER = re.compile(r"(?:\[([0-9a-f]*:[0-9a-f:.]*)\]|([^:]*?)\.?)(?::[0-9]*)?")
+_HTTPS_PORT = 443
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 Headers = list[tuple[bytes, bytes]]
@@ -29,19 +32,25 @@ class _RefusedError(Exception):
 
 
 async def carry(
-    client: socket.socket, server: socket.socket, hosts: tuple[str, ...], keys: list[HiddenKey], authority: Authority
+    client: socket.socket,
+    server: socket.socket,
+    hosts: tuple[str, ...],
+    port: int,
+    keys: list[HiddenKey],
+    authority: Authority,
 ) -> None:
     """`hosts` are the names of the one host that `server` leads to. It is verified by the first."""
     async with tunnels.held(await _accept(client, hosts, authority)) as connection:
         near = _Side(connection, h11.SERVER)
+        has_tls = bool(near.writer.get_extra_info("ssl_object"))
+        if port == _HTTPS_PORT and not has_tls:  # The key would cross the network in the clear, to whoever answers.
+            return await near.refuse_next(403, f"port {port} of {hosts[0]} takes only HTTPS.")
         # Not `start_tls` on an open stream, where bytes from before the handshake would pass for the server's.
         tls: dict[str, Any] = {"ssl": authority.client_context, "server_hostname": hosts[0]}
         try:
-            far = await asyncio.open_connection(sock=server, **tls if near.writer.get_extra_info("ssl_object") else {})
+            far = await asyncio.open_connection(sock=server, **tls if has_tls else {})
         except OSError as error:
-            with suppress(h11.ProtocolError):
-                await near.receive()
-            return await near.refuse(502, f"{hosts[0]} couldn't be verified: {error}")
+            return await near.refuse_next(502, f"{hosts[0]} couldn't be verified: {error}")
         async with tunnels.held(far):
             await _Exchange(near, _Side(far, h11.CLIENT), hosts, Swapper(keys)).run()
             near.writer.close()  # The worker needn't wait for the server's goodbye.
@@ -80,6 +89,11 @@ class _Side:
     async def send(self, *events: Any) -> None:
         self.writer.write(b"".join(self.http.send(event) or b"" for event in events))
         await self.writer.drain()
+
+    async def refuse_next(self, status: int, reason: str) -> None:
+        with suppress(h11.ProtocolError):
+            await self.receive()
+        await self.refuse(status, reason)
 
     async def refuse(self, status: int, reason: str) -> None:
         text = f"cellhost's proxy: {reason}\n".encode()
@@ -133,17 +147,18 @@ class _Exchange:
         if _host_in(known.get(b"host", b"")) not in self._hosts or not request.target.startswith(b"/"):
             raise _RefusedError(403, f"a request on this connection must be for {self._hosts[0]}.")
         self._method = request.method
-        dropped = [b"accept-encoding", b"te", b"host"]
+        dropped = [b"accept-encoding", b"te", b"host", b"upgrade"]
         if b"transfer-encoding" in known:  # With both, the server might find a second request in the body.
             dropped.append(b"content-length")
-        if known.get(b"upgrade", b"").lower() != b"websocket":
-            dropped.append(b"upgrade")
         headers = [(name, swapper.header(value)) for name, value in _without(request, dropped)]
         headers = [(b"Host", known[b"host"]), *headers, (b"Accept-Encoding", b"identity")]
+        if known.get(b"upgrade", b"").lower() == b"websocket":  # Offered h2c too, a server would answer unmasked.
+            headers.append((b"Upgrade", b"websocket"))
         head: dict[str, Any] = {"method": request.method, "target": swapper.target(request.target)}
-        kind = known.get(b"content-type", b"").lower()
-        if (b"json" in kind or kind.startswith(_FORM)) and _is_short(known) and b"expect" not in known:
-            body = swapper.body(b"".join([part async for part in near.body()]), b"json" in kind)
+        kind = known.get(b"content-type", b"").lower().partition(b";")[0].strip()
+        if (kind == _FORM or kind.endswith((b"/json", b"+json"))) and _is_short(known) and b"expect" not in known:
+            swap = swapper.form_body if kind == _FORM else swapper.json_body
+            body = swap(b"".join([part async for part in near.body()]))
             whole = h11.Request(**head, headers=_with_length(headers, len(body)))
             return await far.send(whole, h11.Data(body), h11.EndOfMessage())
         await far.send(h11.Request(**head, headers=headers))
@@ -206,8 +221,8 @@ async def _inflated(parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 def _host_in(header: bytes) -> str:
-    host, _, port = (text := header.decode("latin-1").lower()).rpartition(":")
-    return (host if port.isdigit() else text).removeprefix("[").removesuffix("]").removesuffix(".")
+    found = _HOST_HEADER.fullmatch(header.decode("latin-1").lower())
+    return found[1] or found[2] if found else ""
 
 
 def _is_short(known: dict[bytes, bytes]) -> bool:

@@ -130,7 +130,7 @@ class _Link:
         """The broker must know the outcome before the client wakes, which it does as the filler goes."""
         with client:
             try:
-                far = await tunnels.connect(await self._addresses(request.host, request.port), request.port)
+                far = await tunnels.connect(await self._addresses(request), request.port)
             except _PrivateAddressError as error:
                 return self._tell(Connected(request.number, errno.EACCES, with_port(str(error), request.port)))
             except OSError as error:
@@ -147,19 +147,22 @@ class _Link:
         if keys := [key for key, rules in self._keys if any(allowed(rules, host, request.port) for host in hosts)]:
             from cellhost.sandbox.proxy import keyed
 
-            return await keyed.carry(client, server, hosts, keys, self._proxy.authority)
+            return await keyed.carry(client, server, hosts, request.port, keys, self._proxy.authority)
         async with (
             tunnels.held(await asyncio.open_connection(sock=server)) as far,
             tunnels.held(await asyncio.open_connection(sock=client)) as near,
         ):
             await tunnels.relay(near, far)
 
-    async def _addresses(self, host: str, port: int) -> list[str]:
+    async def _addresses(self, request: Connect) -> list[str]:
         """Resolved once, so that the name can't change its answer after the check."""
+        host, port, rules = request.host, request.port, self._rules
         found = await asyncio.to_thread(addresses.resolve, host)
-        if "." not in host or host.endswith(_LOCAL_DOMAINS) or EVERY_HOST in self._rules:
+        if EVERY_HOST in rules and request.is_guarded:  # The user has named no private place, so the guard holds.
+            rules = []
+        elif EVERY_HOST in rules or "." not in host or host.endswith(_LOCAL_DOMAINS):
             return found
-        if fit := [address for address in found if addresses.is_public(address) or allowed(self._rules, address, port)]:
+        if fit := [address for address in found if addresses.is_public(address) or allowed(rules, address, port)]:
             return fit
         raise _PrivateAddressError(found[0].partition("%")[0])
 

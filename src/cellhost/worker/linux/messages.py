@@ -79,6 +79,8 @@ class Connect(Struct, array_like=True):
     host: str
     port: int
     filler: int
+    is_guarded: bool
+    """Whether the toolkit's guard has left it to the proxy to check where the name leads."""
 
 
 class Connected(Struct, array_like=True):

@@ -10,6 +10,9 @@ from cellhost.records.hosts import LOCALHOST, HostRule, is_name
 
 STAND_IN_ADDRESSES = IPv4Network("198.18.0.0/15")
 """Set aside for benchmarks, so no real server has one."""
+GUARDED_ADDRESSES = IPv4Network("198.19.0.0/16")
+"""Each stands for the same name as its like in the lower half, which is all that is given out."""
+_HALF = GUARDED_ADDRESSES.num_addresses
 is_own_resolver = False
 """Whether this process is a worker that gets those."""
 _REMEMBERED = 4096
@@ -17,6 +20,12 @@ _HEADER = struct.Struct("!2sHHHHH")
 _ANSWER, _NO_SUCH_NAME = 0x8580, 3
 _ASKS_FOR_IPV4 = struct.pack("!HH", 1, 1)
 _IPV4_RECORD = b"\xc0\x0c" + _ASKS_FOR_IPV4 + struct.pack("!IH", 0, 4)
+
+
+def guarded(address: str) -> str:
+    """What to connect to in place of an address that the toolkit's guard can't judge, since it stands for a name."""
+    ip = ip_address(address)
+    return str(GUARDED_ADDRESSES[int(ip) % _HALF]) if is_own_resolver and ip in STAND_IN_ADDRESSES else address
 
 
 class Names:
@@ -41,8 +50,8 @@ class Names:
 
     def of(self, address: IPv4Address | IPv6Address) -> list[str]:
         """What a worker may mean by an address. The first is what to ask the user for."""
-        if address in STAND_IN_ADDRESSES and address in self._names:
-            return [self._names[address]]
+        if address in STAND_IN_ADDRESSES and (name := self._names.get(STAND_IN_ADDRESSES[int(address) % _HALF])):
+            return [name]
         listed: list[str] = []
         for words in _lines("/etc/hosts"):  # The worker reads this before it asks us.
             with contextlib.suppress(ValueError):
@@ -53,7 +62,7 @@ class Names:
         address = self._addresses.pop(name, None)
         while address is None or self._names.setdefault(address, name) != name:
             self._given += 1
-            address = STAND_IN_ADDRESSES[self._given % STAND_IN_ADDRESSES.num_addresses]
+            address = STAND_IN_ADDRESSES[self._given % _HALF]
         self._addresses[name] = address
         if len(self._addresses) > _REMEMBERED:
             del self._names[self._addresses.pop(next(iter(self._addresses)))]

@@ -26,7 +26,7 @@ from cellhost.records.policies import Grant
 from cellhost.worker.linux import landlock, processes
 from cellhost.worker.linux.messages import ASK_REFUSED, Connect, Connected, WorkerLimits
 from cellhost.worker.linux.metadata import Caller
-from cellhost.worker.linux.names import STAND_IN_ADDRESSES, Names
+from cellhost.worker.linux.names import GUARDED_ADDRESSES, STAND_IN_ADDRESSES, Names
 from cellhost.worker.linux.seccomp import ANSWERED, Notice
 
 _TYPE_BITS = 0xF
@@ -175,7 +175,7 @@ class Sockets:
         names = self._names.of(ip)
         if host := next((name for name in names if allowed(self._rules, name, port)), None):
             self._refused.pop((port, names[0]), None)
-            return self._connect_to_proxy(notice, new, host, port)
+            return self._connect_to_proxy(notice, new, host, port, ip in GUARDED_ADDRESSES)
         is_own_loopback = ip.is_loopback and not stand_in
         if is_own_loopback and _listens(notice, port):
             self._refused.pop((port, names[0]), None)
@@ -199,7 +199,7 @@ class Sockets:
             _swap(notice, end)
         return 0
 
-    def _connect_to_proxy(self, notice: Notice, stand_in: _StandIn, host: str, port: int) -> int:
+    def _connect_to_proxy(self, notice: Notice, stand_in: _StandIn, host: str, port: int, is_guarded: bool) -> int:
         """A client that doesn't block waits until it can write, so the socket is kept full until it is connected."""
         if not self._proxy:
             return errno.ENETUNREACH
@@ -208,7 +208,7 @@ class Sockets:
             blocks = not _flags_of(notice) & os.O_NONBLOCK
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
             filler = 0 if blocks else end.send(bytes(_SEND_BUFFER // 2 + 1), socket.MSG_DONTWAIT)
-            request = Connect(self._remember(end, stand_in), host, port, filler)
+            request = Connect(self._remember(end, stand_in), host, port, filler, is_guarded)
             stand_in.error = errno.ENETUNREACH
             _swap(notice, end)
             socket.send_fds(self._proxy, [msgspec.json.encode(request)], [far_end.fileno()])
