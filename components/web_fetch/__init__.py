@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from cellhost import BaseCell, CallError
 from cellhost.toolkit.config import read_config
+from cellhost.toolkit.programs import search_path
 from cellhost.toolkit.rights import Rights
 
 from .options import Options
@@ -231,7 +232,9 @@ class WebFetch(BaseCell):
                 raise
             message = "This command needs a browser: pip install 'cellhost[browser]'. `fetch` works without one."
             raise CallError("exception", message) from None
-        self._browser = self._browser or Browser(read_config(self, Options))
+        self._browser = self._browser or Browser(
+            read_config(self, Options), search_path(self.current_call().host.settings)
+        )
         return self._browser.tab(self._conversation(), min(max(wait, 0), 30), create=create)
 
 

@@ -47,8 +47,9 @@ class _Session:
 class Browser:
     """Gives each conversation a tab with cookies and storage of its own. Use it from one event loop."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, search_path: str) -> None:
         self._options = options
+        self._search_path = search_path
         self._changing = asyncio.Lock()
         self._running = AsyncExitStack()
         self._chromium: playwright.Browser | None = None
@@ -118,7 +119,7 @@ class Browser:
             raise CallError("exception", _failed_start(error)) from None
 
     async def _launch(self) -> playwright.Browser:
-        program = _find_program(self._options.browser_path)
+        program = _find_program(self._options.browser_path, self._search_path)
         flags = list(_QUIET_FLAGS)
         if not (guard := self._options.guard()).allows_all:
             proxy = GuardProxy(guard)
@@ -130,6 +131,7 @@ class Browser:
         chromium = await driver.chromium.launch(
             executable_path=program,
             args=flags,
+            env={**os.environ, "PATH": self._search_path},  # It is often a script that runs other programs.
             chromium_sandbox=os.geteuid() != 0,  # It can't run as root. Playwright would turn it off for everyone.
             handle_sigint=False,  # Ctrl-C in a chat cancels one turn, and the pages stay.
         )
@@ -169,9 +171,9 @@ async def _stop_driver(driver: playwright.Playwright) -> None:
         await asyncio.wait_for(driver.stop(), _DRIVER_SECONDS)
 
 
-def _find_program(setting: str) -> str:
+def _find_program(setting: str, search_path: str) -> str:
     for name in [os.path.expanduser(setting)] if setting else _PROGRAMS:
-        if path := shutil.which(name):
+        if path := shutil.which(name, path=search_path):
             return path
     problem = f"{setting} is not a program" if setting else "Chromium is not on PATH"
     cure = "Install it (apt install chromium), or give its path as `cells.web_fetch.browser_path` in settings.yaml."

@@ -171,3 +171,17 @@ def test_a_link_in_a_workers_temp_folder_cannot_steer_a_grant(home, repository):
     wait_until(lambda: named.exists() and named.read_text())
     with pytest.raises(CellhostError, match="cells can change where the link"):
         host.grant("shell", Grant(read=(named.read_text().strip(),)))
+
+
+def test_the_host_runs_no_program_that_a_command_put_on_the_path(home, repository, tmp_path, monkeypatch):
+    (planted := repository / ".venv/bin").mkdir(parents=True)
+    for name in ("chromium", "some-server", "git"):
+        (planted / name).write_text(f"#!/bin/sh\necho {name} >> {tmp_path}/ran\n")
+        (planted / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(planted))
+    home.settings("{mcp_servers: {some: {command: some-server}}, cells: {web_fetch: {allow_private: [127.0.0.1]}}}")
+    with Host(home.path, workspace=repository, watch=False) as host:
+        assert run(host, "true")["success"]
+        assert not host.call("web_fetch", {"command": "read", "url": "http://127.0.0.1:9/"})["success"]
+        wait_until(lambda: "no such executable" in str(host.errors()))
+    assert not (tmp_path / "ran").exists()

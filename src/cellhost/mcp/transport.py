@@ -22,6 +22,7 @@ from cellhost.records.secrets import Secrets
 from cellhost.records.settings import McpServerSettings, Settings
 from cellhost.records.variables import REFERENCE
 from cellhost.sandbox.log import WorkerLog
+from cellhost.sandbox.path_rules import search_path
 from cellhost.sandbox.policy import log_file
 from cellhost.sandbox.program import ChildProgram, Program
 from cellhost.settings.secrets import secrets_of
@@ -88,7 +89,8 @@ class Transport:
         """Only PATH, HOME and the like are passed on, so the host's keys stay here unless `env` names them."""
         settings = self._settings()
         expand = settings.variables.expand
-        program, environment = os.path.expanduser(expand(self._config.command)), expand(self._config.env)
+        program = os.path.expanduser(expand(self._config.command))
+        environment = {"PATH": search_path(settings)} | expand(self._config.env)
         if not shutil.which(settings.home / program if os.sep in program else program, path=environment.get("PATH")):
             split = " Put its arguments in `args`." if " " in program and shutil.which(program.split(" ")[0]) else ""
             raise CellhostError(f"Can't run {self._config.command!r}: there is no such executable file.{split}")

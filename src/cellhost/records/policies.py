@@ -113,6 +113,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     limits: Limits
     git_dir: str | None = None
     """If the workspace is a linked worktree, its git folder in the repository. It is in `write` too."""
+    search_path: str = ""
+    """Where a backend should look for its own programs. Unlike the PATH in `env`, no cell can write there."""
     python_path: tuple[str, ...]
     """Where a worker's interpreter finds the host's packages."""
     extra_path: tuple[str, ...] = ()

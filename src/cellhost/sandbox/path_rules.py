@@ -13,6 +13,7 @@ from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
 from cellhost.records.variables import TRUST_REMEDY
 from cellhost.sandbox.git_access import Repository, linked_repository
+from cellhost.sandbox.planted_files import search_path_without
 from cellhost.sandbox.readable import around, python_prefixes, system_paths
 from cellhost.sandbox.toolchains import Toolchains
 from cellhost.settings.places import cells_folders, data_parts, lookups, protected_paths, state_path
@@ -146,6 +147,11 @@ class PathRules:
         safe = (path for path in map(os.path.realpath, granted) if self._fault_in_writing(path) is None)
         return [*cells_folders(self._settings), *safe]
 
+    @cached_property
+    def search_path(self) -> str:
+        """The PATH for what runs unconfined. The user's may hold the workspace's venv, where any cell can write."""
+        return search_path_without(self.open_to_cells, os.environ.get("PATH", os.defpath))
+
     def _link_target(self, path: str) -> str | None:
         """A cell's folder may be a link, but never one into the host's state, or a stranger's out of the home."""
         real = os.path.realpath(path)
@@ -251,6 +257,11 @@ class PathRules:
             **dict.fromkeys(self._private, "the host's state"),
             os.path.realpath(self._settings.components_dir): "the cells",
         }
+
+
+def search_path(settings: Settings) -> str:
+    """The user's PATH without the folders that cells can write to, for a program that runs unconfined."""
+    return PathRules(settings, (), lambda: settings.trusted).search_path
 
 
 def outside(paths: Iterable[str], roots: Iterable[str]) -> tuple[str, ...]:

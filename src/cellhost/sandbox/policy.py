@@ -19,7 +19,7 @@ from cellhost.records.settings import Settings
 from cellhost.records.sources import Source
 from cellhost.sandbox.git_access import identity_file
 from cellhost.sandbox.path_rules import PathRules, outside
-from cellhost.sandbox.planted_files import guarded_environment, search_path_without
+from cellhost.sandbox.planted_files import guarded_environment
 from cellhost.settings.grants import combined, command_line, in_words
 from cellhost.settings.places import log_parts, state_path, workspace_of
 from cellhost.settings.secrets import secrets_in, source_secrets
@@ -117,6 +117,7 @@ class PolicyMaker:
             config=variables.expand(config, placeholders),
             limits=settings.limits,
             git_dir=git.write[0] if git.write else None,
+            search_path=self._paths.search_path,
             python_path=self._environment.python_path,
             extra_path=packages,
             secrets=tuple(secrets),
@@ -198,8 +199,7 @@ class PolicyMaker:
     @cached_property
     def _for_git(self) -> _ForGit:
         paths = self._paths
-        search_path = search_path_without(paths.open_to_cells, os.environ.get("PATH", os.defpath))
-        if file := identity_file(paths.state_folder("cache"), paths.workspace, search_path):
+        if file := identity_file(paths.state_folder("cache"), paths.workspace, paths.search_path):
             return _ForGit((*paths.repository.read, file), paths.repository.write, {_GIT_CONFIG: file})
         return _ForGit(*paths.repository)
 

@@ -1,5 +1,6 @@
 """`backend: bubblewrap` runs each worker in namespaces of its own."""
 
+import os
 import shutil
 
 from cellhost import CellhostError, CommandSandbox, Policy, Sandbox, Source, hookimpl, syscall_filter
@@ -11,9 +12,11 @@ class Bubblewrap(CommandSandbox):
     def wrap(self, command: list[str]) -> list[str]:
         policy = self.policy
         tmpfs = ["--size", str(policy.memory_mb << 20), "--tmpfs"]
-        jail = ["bwrap", "--unshare-all", "--cap-drop", "ALL", *tmpfs, "/tmp"]
+        bwrap = shutil.which("bwrap", path=policy.search_path) or os.devnull
+        relinked = {path for path in policy.toolchains if os.path.realpath(path) != path}
+        jail = [bwrap, "--unshare-all", "--cap-drop", "ALL", *tmpfs, "/tmp"]
         for path in policy.system + policy.read:
-            jail += ["--ro-bind-try", path, path]
+            jail += [] if path in relinked else ["--ro-bind-try", path, path]
         jail += ["--proc", "/proc", "--dev", "/dev", *tmpfs, "/dev/shm"]
         for path in policy.write:
             jail += ["--bind-try", path, path]
@@ -23,13 +26,13 @@ class Bubblewrap(CommandSandbox):
         # Namespaces leave Unix sockets within reach, so a filter refuses them. bwrap reads it from descriptor 9.
         program = "".join(f"\\{byte:o}" for byte in syscall_filter())
         feed = 'exec 8<&0; printf "$0" | "$@" 9<&0 <&8 8<&-'
-        return ["sh", "-c", feed, program, *jail, "--seccomp", "9", "--", *command]
+        return ["/bin/sh", "-c", feed, program, *jail, "--seccomp", "9", "--", *command]
 
 
 @hookimpl
 def cellhost_open_sandbox(source: Source, policy: Policy) -> Sandbox | None:
     if policy.backend != "bubblewrap":
         return None
-    if not shutil.which("bwrap"):
+    if not shutil.which("bwrap", path=policy.search_path):
         raise CellhostError("The bubblewrap backend needs bwrap. Install it: apt install bubblewrap")
     return Bubblewrap(source, policy)
