@@ -144,3 +144,15 @@ def test_shell_says_what_a_command_lost_in_its_tmp(home, place):
     assert "at /tmp/build, /tmp/report.csv are gone" in note("echo 1 > /tmp/report.csv; mkdir -p /tmp/build/out")
     assert note('echo 1 > /tmp/a; rm /tmp/a; echo 1 > "$TMPDIR/b"; echo 1 > kept') == ""
     assert note(f'ln -s {place} /tmp/link; cd "$TMPDIR"; mv .tmp moved; ln -s {place} .tmp') == ""
+
+
+def test_a_file_that_a_caller_asks_for_in_tmp_is_not_lost_in_silence(home):
+    home.cell("saver", "def _cmd_save(self, path: str): open(path or '/tmp/scratch', 'w').close()")
+    host = home.host()
+
+    def outcome(path):
+        return host.call("saver", {"path": str(path)}).get("error_type")
+
+    with tempfile.NamedTemporaryFile(dir="/tmp") as hosts:
+        assert [outcome(path) for path in ("/tmp/report.csv", "/tmp/report.csv", hosts.name)] == ["denied"] * 3
+    assert [outcome(path) for path in ("", "/tmp/scratch", home.path / "workspace/kept")] == [None] * 3

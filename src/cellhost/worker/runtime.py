@@ -19,6 +19,7 @@ from cellhost.records.specs import BACKGROUND, CellSpec, Description, Problem, S
 from cellhost.worker.command import Command
 from cellhost.worker.failures import Explainer
 from cellhost.worker.importer import PACKAGE, SourceImporter
+from cellhost.worker.lost_files import LostFiles
 from cellhost.worker.protocol import Boot, Failure, Request
 
 _log = logging.getLogger("cellhost")
@@ -43,6 +44,7 @@ class Runtime:
         self._boot = boot
         self._wait = wait
         self._prepare = prepare
+        self._lost = LostFiles()
         self._cells: dict[str, BaseCell] = {}
         self._commands: dict[str, dict[str, Command]] = {}
 
@@ -70,7 +72,10 @@ class Runtime:
             commands = self._commands.get(request.key, {})
             if request.command not in commands:
                 raise CommandNotFoundError(request.command, request.key, tuple(commands))
+            at_risk = self._lost.at_risk(request.arguments.values())
             value = self._settle(commands[request.command](request))
+            if at_risk:
+                self._lost.check(at_risk)
             return values.result_to_json(value if isinstance(value, dict) else {"result": value}, limits)
         except BaseException as error:
             # A command that awaits a task which it has cancelled is at fault like any other.
