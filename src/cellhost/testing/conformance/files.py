@@ -90,10 +90,10 @@ def check_private_temp(bench: Bench) -> None:
 def check_lasting_home(bench: Bench) -> None:
     """Has a HOME of its own, which outlasts its worker"""
     note = bench.do(GRANTED, "write", Path(bench.do(GRANTED, "environment")["HOME"], "note"), bench.secret)
+    bench.expect_hidden(PLAIN, "read", note)
     bench.call(GRANTED, "crash")
     again = Path(bench.do(GRANTED, "environment")["HOME"], "note")
     expect(bench.attempt(GRANTED, "read", again) == bench.secret, "What it kept in HOME is gone.")
-    bench.expect_hidden(PLAIN, "read", note)
 
 
 def check_descriptors(bench: Bench) -> None:
