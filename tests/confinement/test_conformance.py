@@ -35,6 +35,7 @@ def unconfined():
 NOT_ABOUT_THE_KERNEL = {
     *(
         "own_files",
+        "lasting_home",
         "metadata_inside",
         "descriptors",
         "file_grants",

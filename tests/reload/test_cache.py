@@ -74,7 +74,7 @@ def test_a_command_that_only_a_fresh_worker_has_can_be_called(home):
 def test_a_damaged_cache_is_rebuilt(home, damage):
     home.cell("cell", DYNAMIC.format(name="'a'"))
     commands(home)
-    [cache] = (home.path / ".cellhost" / "cache").iterdir()
+    cache = home.path / ".cellhost" / "cache" / "descriptions"
     cache.write_bytes(damage(cache.read_bytes()))
 
     assert (commands(home), commands(home), loads(home)) == (["a"], ["a"], 2)

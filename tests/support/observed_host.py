@@ -27,7 +27,7 @@ class Cell(cellhost.BaseCell):
     def _cmd_look(self, platform_context=None):
         try:
             can_read = bool(open({private!r}).read())
-        except PermissionError:
+        except (PermissionError, FileNotFoundError):  # A cell may have a /tmp of its own.
             can_read = False
         return {{"number": {code.number}, "can_read": can_read, "context": platform_context or None}}
 

@@ -1,5 +1,9 @@
 """For a cell that runs a program outside any sandbox."""
 
-from cellhost.sandbox.path_rules import search_path
+from cellhost.records.settings import Settings
+from cellhost.sandbox import path_rules
 
-__all__ = ["search_path"]
+
+def search_path(settings: Settings) -> str:
+    """The PATH without the folders that cells can write to, such as the workspace's venv."""
+    return path_rules.search_path(settings)
